@@ -1,0 +1,1 @@
+"""Entries, definitions, errors and ports. Nothing here does I/O."""

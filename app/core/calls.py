@@ -1,0 +1,125 @@
+"""The ports to tools and their backends."""
+
+import math
+from collections.abc import Callable, Sequence, Set
+from typing import Any, Literal, Protocol
+
+from msgspec import Struct
+
+from app.core.caller import Caller
+from app.core.definitions.backend import BackendDefinition
+from app.core.definitions.tool import ToolDefinition
+from app.core.jsontext import JsonObject, dumps
+from app.core.models import ToolOffer
+
+ErrorCode = Literal[
+    "invalid_arguments",
+    "unknown_tool",
+    "login_required",
+    "unavailable",
+    "rate_limited",
+    "timeout",
+    "outcome_unknown",
+    "not_found",
+    "rejected",
+    "forbidden",
+    "denied",
+    "not_run",
+]
+
+
+class ToolAttempt(Struct, frozen=True, omit_defaults=True):
+    """One request to a backend."""
+
+    at: float
+    seconds: float
+    outcome: str
+    """The HTTP status, or a fixed code such as `connect_failed`."""
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    content: str
+    """What the model is told: bounded, free of secrets, and never empty."""
+    error: ErrorCode | None = None
+    attempts: tuple[ToolAttempt, ...] = ()
+
+
+def failure(
+    code: ErrorCode, message: str, *, retry_after: float | None = None, attempts: Sequence[ToolAttempt] = ()
+) -> Outcome:
+    told: JsonObject = {"error": code, "message": message}
+    if retry_after is not None:
+        told["retry_after_seconds"] = math.ceil(retry_after)
+    return Outcome(dumps(told).decode(), code, tuple(attempts))
+
+
+def unknown_outcome(attempts: Sequence[ToolAttempt] = ()) -> Outcome:
+    message = (
+        "The request was sent, but no clear answer came back, so it may or may not have taken effect. "
+        "Do not repeat it. Tell the user that a person will check."
+    )
+    return failure("outcome_unknown", message, attempts=attempts)
+
+
+class CallRefused(Exception):
+    """A call ends here, and nothing is sent."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(message)
+        self.outcome = failure(code, message)
+
+
+class PreparedCall(Struct, frozen=True):
+    tool: "Tool"
+    arguments: JsonObject
+    """Final: valid, under their declared names, with bound values filled in."""
+    request: Any
+    """Only the tools package reads it."""
+
+
+class Tool(Protocol):
+    """A definition, compiled. All of its methods are pure."""
+
+    name: str
+    definition: ToolDefinition
+    offer: ToolOffer
+    warnings: list[str]
+    declared: Set[str]
+    """Every argument that the schema declares, bound ones included."""
+
+    def from_model(self, arguments: JsonObject) -> JsonObject:
+        """Undoes what was done for providers: aliases, and nulls that stand for absent arguments in strict mode."""
+
+    def prepare(self, arguments: JsonObject, caller: Caller) -> PreparedCall:
+        """Validates, binds and builds the request. Raises `CallRefused`."""
+
+    def needs_approval(self, arguments: JsonObject) -> bool: ...
+
+
+CompileTool = Callable[[str, ToolDefinition], Tool]
+"""Raises `Invalid`, with the place of the problem."""
+
+
+class Backend(Struct, frozen=True):
+    """A new instance stands for each change to the definition."""
+
+    name: str
+    definition: BackendDefinition
+    """With its secrets."""
+
+
+class CallContext(Struct, frozen=True, kw_only=True):
+    caller: Caller
+    idempotency_key: str
+    traceparent: str
+    deadline: float
+    """The turn's, as a Unix time. No attempt starts after it, but a write in flight gets its backend's timeout."""
+    may_send: Callable[[], bool]
+    """Asked at the last moment before each attempt. False once the turn is cancelled or its lease may have lapsed."""
+    sent_before: bool = False
+    """An earlier worker may have sent this call already."""
+
+
+class Backends(Protocol):
+    async def send(self, call: PreparedCall, backend: Backend, context: CallContext) -> Outcome:
+        """Sends with the retries that the tool's effect allows, and shapes the reply. Failures are outcomes."""

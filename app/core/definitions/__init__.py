@@ -1,0 +1,1 @@
+"""What teams declare: backends, tools, agents, keys and model endpoints."""

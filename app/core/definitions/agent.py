@@ -1,0 +1,30 @@
+"""A model, its instructions, its tools and its limits."""
+
+from typing import Annotated
+
+from pydantic import Field, StringConstraints
+
+from app.core.definitions.base import Input
+
+DEFAULT_AGENT = "default"
+
+ModelName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}:[!-~]{1,200}$")]
+ToolPattern = Annotated[str, StringConstraints(pattern=r"^(\*|[A-Za-z0-9_-]{1,64}(/\*)?)$")]
+
+
+class AgentDefinition(Input):
+    model: ModelName | None = None
+    """`<endpoint>:<model id>`. Default: the gateway's `TOOLGATE_MODEL`."""
+    fallbacks: list[ModelName] = Field(default_factory=list, max_length=5)
+    """Tried in order after retryable and quota errors, and kept for the rest of the turn."""
+    system: str = Field("", max_length=200_000)
+    tools: list[ToolPattern] = Field(default_factory=list, max_length=1000)
+    """Tool names, `<backend>/*`, or `*` for every tool that is not restricted."""
+    max_steps: int = Field(10, ge=1, le=100)
+    """Model replies in one turn. The last may not call tools."""
+    deadline_seconds: float = Field(120, gt=0, le=3600)
+    """For one turn, not counting the wait for an approval."""
+    max_output_tokens: int | None = Field(None, ge=16, le=1_000_000)
+    """For one reply, reasoning included. Default: a cap that suits the model."""
+    max_turn_tokens: int | None = Field(None, ge=1)
+    """Input and output of one turn. Once they are spent, nothing more is started."""

@@ -1,0 +1,90 @@
+"""One operation of a backend, as it is offered to a model."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from app.core.definitions.base import Input, Name
+from app.core.jsontext import JsonObject
+
+Effect = Literal["read", "idempotent", "write"]
+Approver = Literal["user", "operator"]
+Method = Annotated[
+    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"],
+    BeforeValidator(lambda method: method.upper() if isinstance(method, str) else method),
+]
+Expression = Annotated[str, StringConstraints(min_length=1, max_length=2000)]
+
+
+class HttpBinding(Input):
+    method: Method
+    path: Annotated[str, StringConstraints(max_length=2048)]
+    """Under the backend's `base_url`. `{name}` stands for an argument."""
+
+
+class ToolDefinition(Input):
+    name: Name | None = None
+    """Needed only where the URL does not name the tool."""
+    backend: Name
+    description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8192)]
+    """What it does, when to use it, and when not to."""
+    input_schema: JsonObject = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    """JSON Schema. An argument that it does not declare is invalid, unless it allows extras."""
+    http: HttpBinding
+    effect: Effect | None = None
+    """Default: `read` for GET and HEAD, else `write`. `idempotent`: the backend honours `Idempotency-Key`."""
+    strict: bool = False
+    """Ask the provider to enforce the schema. The gateway always validates."""
+    bind: dict[str, Annotated[str, StringConstraints(pattern=r"^(user\.id|claims\..+)$")]] = Field(default_factory=dict)
+    """Arguments filled from the verified caller and hidden from the model."""
+    owned_by: Expression | None = None
+    """For reads: JMESPath into the reply that must equal the user's id. Otherwise the model gets `not_found`."""
+    check_with: Name | None = None
+    """A read tool that must succeed, with the same-named arguments, before approval and again before sending."""
+    approval: Literal["none", "user", "operator"] | None = None
+    """Default: `none` for a read, `user` for the rest."""
+    approval_if: Expression | None = None
+    """JMESPath over the arguments. Only a literal `false` skips the approval."""
+    approval_ttl_seconds: float = Field(86_400, gt=0, le=30 * 86_400)
+    """How long an approval may stay undecided."""
+    select: Expression | None = None
+    """JMESPath that trims the reply before the model sees it."""
+    max_result_bytes: int = Field(32_000, ge=256, le=1_000_000)
+    """A longer result is cut, and marked as cut."""
+    expose_result: bool = False
+    """Let frontends see arguments and result."""
+    restricted: bool = False
+    """Offered only by agents that name it or its backend; `*` does not match it."""
+
+    @classmethod
+    def normalise(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Accepts a definition as it was written for Anthropic, Responses or Chat Completions."""
+        data = dict(data)
+        if data.get("type") in ("function", "custom"):
+            del data["type"]
+        if isinstance(function := data.get("function"), dict):
+            del data["function"]
+            data = function | data
+        if "parameters" in data and "input_schema" not in data and (schema := data.pop("parameters")) is not None:
+            data["input_schema"] = schema
+        if data.get("strict", False) is None:
+            del data["strict"]
+        return data
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.owned_by and self.resolved_effect != "read":
+            raise ValueError("`owned_by` looks at the reply, too late for a write; use `check_with`")
+        if self.approval_if and self.approval == "none":
+            raise ValueError("`approval_if` has no effect with `approval: none`")
+        return self
+
+    @property
+    def resolved_effect(self) -> Effect:
+        return self.effect or ("read" if self.http.method in ("GET", "HEAD") else "write")
+
+    @property
+    def approver(self) -> Approver | None:
+        if self.approval is None:
+            return None if self.resolved_effect == "read" and not self.approval_if else "user"
+        return None if self.approval == "none" else self.approval

@@ -1,0 +1,34 @@
+"""The envelope of everything that is stored: `[format version, value]`."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from app.core.errors import NewerFormat
+from app.core.jsontext import dumps
+
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+
+_envelope = msgspec.json.Decoder(tuple[int, msgspec.Raw])
+
+
+class Codec(Generic[T]):
+    def __init__(self, kind: Any) -> None:
+        self._decoder: msgspec.json.Decoder[tuple[int, T]] = msgspec.json.Decoder(tuple[Literal[1], kind])
+
+    def encode(self, value: T) -> bytes:
+        return dumps((FORMAT_VERSION, value))
+
+    def decode(self, record: bytes) -> T:
+        try:
+            return self._decoder.decode(record)[1]
+        except msgspec.ValidationError:
+            version, _ = _envelope.decode(record)
+            if version > FORMAT_VERSION:
+                raise NewerFormat(
+                    f"A newer Toolgate stored this record in format {version}, and this one reads up to format "
+                    f"{FORMAT_VERSION}. The record is untouched. Upgrade this replica."
+                ) from None
+            raise

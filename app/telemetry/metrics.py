@@ -1,0 +1,93 @@
+"""Prometheus metrics. Labels take only configured names and fixed codes."""
+
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+
+from app.core.models import Usage
+
+MAX_TOOL_LABELS = 500
+
+_SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
+_MEDIUM = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_FAST = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self._tools: set[tuple[str, str]] = set()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"toolgate_{name}", meaning, labels, registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(f"toolgate_{name}", meaning, labels, registry=registry)
+
+        def seconds(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"toolgate_{name}_seconds", meaning, labels, registry=registry, buckets=buckets)
+
+        # `labels` validates and locks on every call, so each set of values is bound once.
+        turn = ("agent", "status")
+        self._turns = cache(counter("turns_total", "Turns that ended or paused for approval.", *turn).labels)
+        self._turn_seconds = cache(seconds("turn_duration", "Time that a turn ran.", _SLOW, *turn).labels)
+        self._overhead = cache(
+            seconds("turn_overhead", "Turn time in neither model nor backend.", _FAST, "agent").labels
+        )
+        self.first_token = cache(seconds("first_token", "Time to a turn's first text.", _SLOW, "agent").labels)
+        self.in_flight = cache(gauge("turns_in_flight", "Turns running on this replica.", "agent").labels)
+        model = ("provider", "model", "outcome")
+        self._requests = cache(counter("model_requests_total", "Requests to models.", *model).labels)
+        self._model_seconds = cache(seconds("model_duration", "Time of a model request.", _SLOW, *model).labels)
+        tool = ("backend", "tool", "outcome")
+        self._calls = cache(counter("tool_calls_total", "Tool calls that got their result.", *tool).labels)
+        self._tool_seconds = cache(seconds("tool_duration", "Time of a call, with retries.", _MEDIUM, *tool).labels)
+        self._tokens = cache(counter("tokens_total", "Tokens; the types add up.", "agent", "model", "type").labels)
+        self._cost = cache(counter("cost_usd_total", "Cost of models with a known price.", "agent", "model").labels)
+        self._retries = counter("retries_total", "Repeated attempts.", "kind", "target", "reason")
+        self._fallbacks = counter("fallbacks_total", "Moves to a fallback model.", "from_model", "to_model")
+        self._breakers = gauge("breaker_open", "1 while a circuit breaker is open.", "kind", "target")
+        self.recoveries = counter("recoveries_total", "Turns taken over after their lease lapsed.")
+        self.store_errors = counter("store_errors_total", "Store operations that failed.")
+        self.escalations_open = gauge("escalations_open", "Open escalations in the store; the same on every replica.")
+
+    def turn(self, agent: str, status: str, seconds: float, overhead: float) -> None:
+        self._turns(agent, status).inc()
+        self._turn_seconds(agent, status).observe(seconds)
+        self._overhead(agent).observe(overhead)
+
+    def model_request(self, endpoint: str, model_id: str, outcome: str, seconds: float) -> None:
+        self._requests(endpoint, model_id, outcome).inc()
+        self._model_seconds(endpoint, model_id, outcome).observe(seconds)
+
+    def usage(self, agent: str, model_id: str, usage: Usage) -> None:
+        for kind, count in (
+            ("uncached_input", max(0, usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens)),
+            ("cache_read", usage.cache_read_tokens),
+            ("cache_write", usage.cache_write_tokens),
+            ("output", usage.output_tokens),
+        ):
+            self._tokens(agent, model_id, kind).inc(count)
+        if usage.cost_usd is not None:
+            self._cost(agent, model_id).inc(usage.cost_usd)
+
+    def tool_call(self, backend: str, tool: str, outcome: str, seconds: float) -> None:
+        if (backend, tool) not in self._tools:
+            if len(self._tools) < MAX_TOOL_LABELS:
+                self._tools.add((backend, tool))
+            else:
+                tool = "(other)"
+        self._calls(backend, tool, outcome).inc()
+        self._tool_seconds(backend, tool, outcome).observe(seconds)
+
+    def retry(self, kind: str, target: str, reason: str) -> None:
+        """`kind` is `model` or `tool`; `target` is the endpoint or the backend."""
+        self._retries.labels(kind, target, reason).inc()
+
+    def fallback(self, from_model: str, to_model: str) -> None:
+        self._fallbacks.labels(from_model, to_model).inc()
+
+    def breaker(self, kind: str, target: str, is_open: bool) -> None:
+        self._breakers.labels(kind, target).set(is_open)
