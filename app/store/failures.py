@@ -1,0 +1,23 @@
+"""What the operator sees of failed operations."""
+
+import time
+
+from app.core.errors import StoreUnavailable
+from app.telemetry.logs import log
+from app.telemetry.metrics import Metrics
+
+LOG_EVERY_SECONDS = 10
+
+
+class Failures:
+    def __init__(self, metrics: Metrics) -> None:
+        self._count = metrics.store_errors
+        self._quiet_until = 0.0
+
+    def unavailable(self, cause: str) -> StoreUnavailable:
+        """Counts one failure. The cause goes to the log only, and an outage does not flood it."""
+        self._count.inc()
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + LOG_EVERY_SECONDS
+            log.error("store_unavailable", cause=cause)
+        return StoreUnavailable()

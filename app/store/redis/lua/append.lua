@@ -1,0 +1,34 @@
+#!lua
+local journal, due_index = KEYS[1], KEYS[2]
+local name, after, new_head, writer, lease, due_at, ttl = unpack(ARGV, 1, 7)
+local FIRST_ENTRY = 8
+local head, token, lapses, note, length = state(journal)
+local now, releases, released = clock(), lease == '0', 'released:' .. new_head
+
+-- Others may have appended since the first copy of a release arrived. A writer that meant to keep its lease
+-- gets no such answer: once overtaken, it must stop.
+local earlier_note = releases and redis.call('HGET', journal, released)
+if earlier_note then
+  -- WAIT covers only what its own connection wrote, so a resend writes too.
+  redis.call('HSET', journal, released, earlier_note)
+  return {'', earlier_note}
+end
+
+if head ~= new_head then
+  if lapses > now and token ~= writer then return {'leased', note} end
+  if head ~= after then return {'moved', note} end
+  for i = FIRST_ENTRY, #ARGV do
+    redis.call('HSET', journal, length, ARGV[i])
+    length = length + 1
+  end
+end
+
+if releases then
+  redis.call('HSET', journal, 'head', new_head, 'length', length, 'token', '', 'lapses', 0, 'note', '', released, note)
+else
+  due_at = now + lease
+  redis.call('HSET', journal, 'head', new_head, 'length', length, 'token', writer, 'lapses', due_at)
+end
+if due_at == '' then redis.call('ZREM', due_index, name) else redis.call('ZADD', due_index, due_at, name) end
+expire(journal, ttl)
+return {'', note}

@@ -1,0 +1,2 @@
+#!lua flags=allow-oom
+return redis.call('HMGET', KEYS[1], 'value', 'version')

@@ -1,0 +1,22 @@
+-- Put in front of every script. Times are in milliseconds, and '' stands for none.
+--
+-- A journal is one hash, so eviction takes all of it or nothing:
+--   head, length     0, 1, 2, ...: the entries
+--   token, lapses    the lease; `lapses` is 0 once it is released
+--   note             the interrupt
+--   released:<head>  an append that released the lease, with the note on its receipt
+
+local function clock()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+local function expire(key, ttl)
+  if ttl == '' then redis.call('PERSIST', key) else redis.call('PEXPIRE', key, ttl) end
+end
+
+-- Returns head, token, lapses, note and length.
+local function state(journal)
+  local fields = redis.call('HMGET', journal, 'head', 'token', 'lapses', 'note', 'length')
+  return fields[1] or '', fields[2] or '', tonumber(fields[3] or 0), fields[4] or '', tonumber(fields[5] or 0)
+end

@@ -1,0 +1,135 @@
+"""The port's methods, each as one command or script."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from itertools import chain
+from math import ceil
+from typing import Any, Literal
+
+from app.core.store import Append, Document, Page, Receipt, Store
+from app.store.background import running
+from app.store.failures import Failures
+from app.store.listeners import Listeners
+from app.store.redis import keys, scripts
+from app.store.redis.client import Client
+from app.store.redis.durability import warn_on_first_contact
+from app.store.redis.link import Links
+from app.store.redis.subscription import subscribe
+from app.store.redis.target import Target
+from app.store.redis.topology import Topology
+from app.telemetry.metrics import Metrics
+
+_REFUSALS: dict[bytes, Literal["leased", "moved"] | None] = {b"": None, b"leased": "leased", b"moved": "moved"}
+
+
+@asynccontextmanager
+async def open_redis(url: str, metrics: Metrics) -> AsyncIterator[Store]:
+    target = Target(url)
+    links, listeners = Links(target), Listeners()
+    topology = Topology(target, links)
+    async with (
+        aclosing(links),
+        running(topology.follow()),
+        running(subscribe(target, topology, listeners)),
+        running(warn_on_first_contact(links, topology)),
+    ):
+        yield RedisStore(Client(links, topology, Failures(metrics)), listeners, keys.channel(target.database))
+
+
+def _milliseconds(seconds: float | None) -> int | str:
+    return "" if seconds is None else ceil(seconds * 1000)
+
+
+def _receipt(reply: list[bytes]) -> Receipt:
+    return Receipt(_REFUSALS[reply[0]], reply[1].decode())
+
+
+class RedisStore:
+    def __init__(self, client: Client, listeners: Listeners, channel: str) -> None:
+        self._call = client.call
+        self._listeners = listeners
+        self._channel = channel
+
+    async def ping(self) -> None:
+        await self._call("read", keys.PING, ("EVALSHA", scripts.PING, 1, keys.PING))
+
+    async def append(self, journal: str, append: Append) -> Receipt:
+        key, due_index = keys.journal(journal)
+        fence = (journal, append.after, append.head, append.token)
+        times = (_milliseconds(append.lease_seconds), _milliseconds(append.due_at), _milliseconds(append.ttl))
+        command = ("EVALSHA", scripts.APPEND, 2, key, due_index, *fence, *times, *append.entries)
+        return _receipt(await self._call("replicated" if append.replicate else "repeatable", key, command))
+
+    async def read(self, journal: str, start: int = 0, *, unless_head: str | None = None) -> Page:
+        key, _ = keys.journal(journal)
+        reply = await self._call("read", key, ("EVALSHA", scripts.READ, 1, key, start, unless_head or ""))
+        return Page(reply[0].decode(), reply[2:], reply[1] == 1)
+
+    async def renew(self, journal: str, token: str, lease_seconds: float) -> Receipt:
+        key, due_index = keys.journal(journal)
+        command = ("EVALSHA", scripts.RENEW, 2, key, due_index, journal, token, _milliseconds(lease_seconds))
+        return _receipt(await self._call("renewal", key, command))
+
+    async def interrupt(self, journal: str, note: str) -> None:
+        key, _ = keys.journal(journal)
+        await self._call("repeatable", key, ("EVALSHA", scripts.INTERRUPT, 1, key, note))
+
+    async def erase(self, journal: str, head: str) -> Receipt:
+        key, due_index = keys.journal(journal)
+        return _receipt(await self._call("once", key, ("EVALSHA", scripts.ERASE, 2, key, due_index, journal, head)))
+
+    async def due(self, limit: int) -> list[str]:
+        async def in_bucket(prefix: str, due_index: str) -> Any:
+            return await self._call("read", due_index, ("EVALSHA", scripts.DUE, 1, due_index, prefix, limit))
+
+        # One bucket goes ahead, so that an outage is one failure and not one for each bucket.
+        first, *others = keys.JOURNAL_PREFIXES_AND_DUE_INDEXES
+        found = chain(await in_bucket(*first), *await asyncio.gather(*(in_bucket(*bucket) for bucket in others)))
+        return [name.decode() for _, name in sorted(found)[:limit]]
+
+    async def get(self, key: str) -> Document | None:
+        key = keys.document(key)
+        value, version = await self._call("read", key, ("EVALSHA", scripts.GET, 1, key))
+        return Document(value, version.decode()) if version else None
+
+    async def put(self, key: str, value: bytes, *, if_version: str | None = None, ttl: float | None = None) -> bool:
+        key = keys.document(key)
+        condition = () if if_version is None else (if_version,)
+        command = ("EVALSHA", scripts.PUT, 1, key, value, secrets.token_hex(12), _milliseconds(ttl), *condition)
+        return bool(await self._call("once", key, command))
+
+    async def delete(self, key: str) -> None:
+        key = keys.document(key)
+        await self._call("repeatable", key, ("UNLINK", key))
+
+    async def index_add(self, index: str, member: str, score: float, *, ttl: float | None = None) -> None:
+        key = keys.index(index)
+        await self._call("repeatable", key, ("EVALSHA", scripts.INDEX_ADD, 1, key, member, score, _milliseconds(ttl)))
+
+    async def index_remove(self, index: str, member: str) -> None:
+        key = keys.index(index)
+        await self._call("repeatable", key, ("ZREM", key, member))
+
+    async def index_range(
+        self, index: str, limit: int, *, after: tuple[str, float] | None = None, reverse: bool = False
+    ) -> list[tuple[str, float]]:
+        key = keys.index(index)
+        command = ("EVALSHA", scripts.INDEX_RANGE, 1, key, limit, int(reverse), *(after or ()))
+        reply = await self._call("read", key, command)
+        return [(member.decode(), float(score)) for member, score in zip(reply[::2], reply[1::2], strict=True)]
+
+    async def index_size(self, index: str) -> int:
+        key = keys.index(index)
+        return int(await self._call("read", key, ("ZCARD", key)))
+
+    async def increment(self, key: str, amount: int, ttl: float) -> int:
+        key = keys.counter(key)
+        return int(await self._call("once", key, ("EVALSHA", scripts.INCREMENT, 1, key, amount, _milliseconds(ttl))))
+
+    async def signal(self, message: str) -> None:
+        await self._call("repeatable", keys.PING, ("PUBLISH", self._channel, message))
+
+    def signals(self) -> AsyncIterator[str]:
+        return self._listeners.listen()

@@ -1,0 +1,123 @@
+"""What a Redis URL says, and connections made from it."""
+
+import re
+from typing import Literal, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from redis.asyncio.connection import Connection, RedisSSLContext, SSLConnection
+
+from app.core.errors import StartupError
+
+CONNECT_SECONDS = 2
+
+_SCHEME = re.compile(r"redis(?P<tls>s)?(?:\+(?P<mode>sentinel|cluster))?")
+_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_cert_reqs", "ssl_check_hostname")
+_OPTIONS = ("db", "username", "password", "sentinel_username", "sentinel_password", *_TLS_OPTIONS)
+_ESCAPE_HINT = "percent-encode any / ? # [ ] in the password"
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+Role = Literal["data", "sentinel", "open sentinel"]
+
+
+def _bad(reason: str) -> StartupError:
+    """No reason quotes the URL: in a malformed one, any part may be a piece of the password."""
+    return StartupError(f"TOOLGATE_REDIS_URL is not valid: {reason}.")
+
+
+class Target:
+    def __init__(self, url: str) -> None:
+        try:
+            scheme_name, _, rest = url.strip().partition("://")
+            # urlsplit would take a list of IPv6 hosts for one malformed host.
+            authority, tail = re.split(r"(?=[/?#]|\Z)", rest, maxsplit=1)
+            parts = urlsplit(f"//host{tail}")
+            if not (scheme := _SCHEME.fullmatch(scheme_name.lower())):
+                raise _bad("it must start with redis://, redis+sentinel:// or redis+cluster:// (rediss for TLS)")
+            if parts.fragment or "@" in parts.path:
+                raise _bad(_ESCAPE_HINT)
+            self.mode: str = scheme["mode"] or "single"
+            login, _, hosts = authority.rpartition("@")
+            self.seeds = [self._address(host) for host in hosts.split(",")]
+        except ValueError:
+            raise _bad(f"expected host:port; {_ESCAPE_HINT}") from None
+        if self.mode == "single" and len(self.seeds) > 1:
+            raise _bad("several hosts need redis+sentinel:// or redis+cluster://")
+
+        options = dict(parse_qsl(parts.query))
+        if not options.keys() <= set(_OPTIONS):
+            raise _bad(f"the only options are {', '.join(_OPTIONS)}")
+        self.service, self.database = self._place(parts.path, options.get("db", "0"))
+        username, _, password = map(unquote, login.partition(":"))
+        data_login = (username or options.get("username"), password or options.get("password"))
+        sentinel_login = (options.get("sentinel_username"), options.get("sentinel_password"))
+        self._logins: dict[Role, tuple[str | None, str | None]] = {
+            "data": data_login,
+            "sentinel": sentinel_login if any(sentinel_login) else data_login,
+            "open sentinel": (None, None),
+        }
+        self._tls = _tls_context(options) if scheme["tls"] else None
+        if not self._tls and options.keys() & set(_TLS_OPTIONS):
+            raise _bad("the ssl_ options need a rediss scheme")
+
+    def _address(self, text: str) -> Address:
+        parts = urlsplit(f"//{text.strip()}")
+        if not parts.hostname:
+            raise ValueError
+        parts.hostname.encode("idna")
+        return Address(parts.hostname, parts.port or (26379 if self.mode == "sentinel" else 6379))
+
+    def _place(self, path: str, default_database: str) -> tuple[str, int]:
+        service, database = "", path.strip("/")
+        if self.mode == "sentinel":
+            service, _, database = database.partition("/")
+            if not service:
+                raise _bad("name the service, as in redis+sentinel://host:26379/mymaster")
+        if not re.fullmatch(r"[0-9]{1,9}", database := database or default_database):
+            raise _bad("the database must be a number")
+        if self.mode == "cluster" and int(database):
+            raise _bad("a cluster has only database 0")
+        return unquote(service), int(database)
+
+    def connection(self, address: Address, role: Role = "data") -> Connection:
+        """Not yet connected. It has no read timeout, since its users keep their own time."""
+        username, password = self._logins[role]
+        connection = (SSLConnection if self._tls else Connection)(
+            host=address.host,
+            port=address.port,
+            db=self.database if role == "data" else 0,
+            username=username,
+            password=password,
+            protocol=2,
+            driver_info=None,
+            socket_timeout=None,
+            socket_connect_timeout=CONNECT_SECONDS,
+            socket_keepalive=True,
+        )
+        if self._tls and isinstance(connection, SSLConnection):
+            # Loading the trusted certificates anew would stall the event loop at each attempt to connect.
+            connection.ssl_context = self._tls
+        return connection
+
+
+def _tls_context(options: dict[str, str]) -> RedisSSLContext:
+    verify = options.get("ssl_cert_reqs", "required").lower()
+    check_hostname = options.get("ssl_check_hostname", "true").lower()
+    if verify not in ("required", "none") or check_hostname not in ("true", "false"):
+        raise _bad("ssl_cert_reqs is required or none, and ssl_check_hostname is true or false")
+    context = RedisSSLContext(
+        keyfile=options.get("ssl_keyfile"),
+        certfile=options.get("ssl_certfile"),
+        ca_certs=options.get("ssl_ca_certs"),
+        cert_reqs=verify,
+        check_hostname=check_hostname == "true",
+    )
+    try:
+        context.get()
+    except (OSError, TypeError):
+        raise _bad("ssl_ca_certs, ssl_certfile and ssl_keyfile must name readable PEM files") from None
+    return context

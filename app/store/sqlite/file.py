@@ -1,0 +1,71 @@
+"""Opens the database file, for this process alone."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+
+from app.core.errors import StartupError
+
+SCHEMA_VERSION = 1
+
+_SETTINGS = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = NORMAL;
+    PRAGMA fullfsync = ON;
+    PRAGMA wal_autocheckpoint = 0;
+    PRAGMA secure_delete = ON;
+    PRAGMA temp_store = MEMORY;
+    PRAGMA cache_size = -16000;
+"""
+
+
+@contextmanager
+def open_database(data_dir: Path) -> Iterator[sqlite3.Connection]:
+    path = data_dir / "toolgate.db"
+    with ExitStack() as stack:
+        try:
+            data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # SQLite's own lock works on every system and dies with the process. It is taken on a second file, so
+            # that a backup can still read the first.
+            lock = stack.enter_context(_connect(data_dir / "toolgate.lock"))
+            _acquire(lock, data_dir)
+            database = stack.enter_context(_connect(path))
+            _prepare(database, path)
+        except (OSError, sqlite3.Error) as error:
+            raise StartupError(f"Cannot open the store at {path}: {error}. Check TOOLGATE_DATA_DIR.") from None
+        yield database
+
+
+def _connect(path: Path) -> closing[sqlite3.Connection]:
+    # An existing file is not opened here: closing any descriptor of it would drop this process's locks on it.
+    with suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
+    return closing(sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False))
+
+
+def _acquire(lock: sqlite3.Connection, data_dir: Path) -> None:
+    try:
+        lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        raise StartupError(
+            f"Another Toolgate process is using {data_dir}. "
+            "Stop it, set another TOOLGATE_DATA_DIR, or set TOOLGATE_REDIS_URL to run several."
+        ) from None
+
+
+def _prepare(database: sqlite3.Connection, path: Path) -> None:
+    (version,) = database.execute("PRAGMA user_version").fetchone()
+    if version > SCHEMA_VERSION:
+        raise StartupError(
+            f"{path} was written by a newer Toolgate (schema {version}; this one reads {SCHEMA_VERSION}). Upgrade."
+        )
+    database.executescript(_SETTINGS)
+    if not version:
+        schema = (files(__package__) / "schema.sql").read_text(encoding="utf-8")
+        database.executescript(f"BEGIN; {schema} PRAGMA user_version = {SCHEMA_VERSION}; COMMIT")
+    # This process is alone, so whoever held a lease is dead.
+    database.execute("UPDATE journals SET lapses_at = 0, due_at = 0 WHERE due_at IS NOT NULL AND token IS NOT NULL")

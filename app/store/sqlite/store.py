@@ -1,0 +1,99 @@
+"""The port's methods, each as one step of a shared transaction."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
+
+from app.core.errors import StoreUnavailable
+from app.core.store import Append, Document, Page, Receipt, Store
+from app.store.background import running
+from app.store.failures import Failures
+from app.store.listeners import Listeners
+from app.store.sqlite import expiry, journals, values
+from app.store.sqlite.committer import Committer
+from app.store.sqlite.file import open_database
+from app.telemetry.metrics import Metrics
+
+SWEEP_SECONDS = 10
+LARGE_BYTES = 2**19
+
+
+@asynccontextmanager
+async def open_sqlite(data_dir: Path, metrics: Metrics) -> AsyncIterator[Store]:
+    with open_database(data_dir) as database:
+        async with aclosing(Committer(database, Failures(metrics))) as committer, running(_sweep(committer)):
+            yield SqliteStore(committer)
+
+
+async def _sweep(committer: Committer) -> None:
+    while True:
+        await asyncio.sleep(SWEEP_SECONDS)
+        with suppress(StoreUnavailable):
+            while await committer.run(expiry.sweep, large=True):
+                await asyncio.sleep(0.01)  # A backlog must leave most of the time to turns.
+            await committer.scrub()
+
+
+class SqliteStore:
+    def __init__(self, committer: Committer) -> None:
+        self._run = committer.run
+        self._scrub = committer.scrub
+        self._listeners = Listeners()
+
+    async def ping(self) -> None:
+        await self.get("")
+
+    async def append(self, journal: str, append: Append) -> Receipt:
+        large = sum(map(len, append.entries)) > LARGE_BYTES
+        return await self._run(journals.append, journal, append, sync=append.replicate, large=large)
+
+    async def read(self, journal: str, start: int = 0, *, unless_head: str | None = None) -> Page:
+        return await self._run(journals.read, journal, start, unless_head)
+
+    async def renew(self, journal: str, token: str, lease_seconds: float) -> Receipt:
+        return await self._run(journals.renew, journal, token, lease_seconds)
+
+    async def interrupt(self, journal: str, note: str) -> None:
+        await self._run(journals.interrupt, journal, note)
+
+    async def erase(self, journal: str, head: str) -> Receipt:
+        receipt = await self._run(journals.erase, journal, head, large=True)
+        if not receipt.refused:
+            await self._scrub()
+        return receipt
+
+    async def due(self, limit: int) -> list[str]:
+        return await self._run(journals.due, limit)
+
+    async def get(self, key: str) -> Document | None:
+        return await self._run(values.get, key)
+
+    async def put(self, key: str, value: bytes, *, if_version: str | None = None, ttl: float | None = None) -> bool:
+        return await self._run(values.put, key, value, if_version, ttl, large=len(value) > LARGE_BYTES)
+
+    async def delete(self, key: str) -> None:
+        await self._run(values.delete, key)
+
+    async def index_add(self, index: str, member: str, score: float, *, ttl: float | None = None) -> None:
+        await self._run(values.index_add, index, member, score, ttl)
+
+    async def index_remove(self, index: str, member: str) -> None:
+        await self._run(values.index_remove, index, member)
+
+    async def index_range(
+        self, index: str, limit: int, *, after: tuple[str, float] | None = None, reverse: bool = False
+    ) -> list[tuple[str, float]]:
+        return await self._run(values.index_range, index, limit, after, reverse)
+
+    async def index_size(self, index: str) -> int:
+        return await self._run(values.index_size, index)
+
+    async def increment(self, key: str, amount: int, ttl: float) -> int:
+        return await self._run(values.increment, key, amount, ttl)
+
+    async def signal(self, message: str) -> None:
+        self._listeners.deliver(message)
+
+    def signals(self) -> AsyncIterator[str]:
+        return self._listeners.listen()
