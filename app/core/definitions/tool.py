@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from app.core.definitions.backend import HeaderName
 from app.core.definitions.base import Input, Name
 from app.core.jsontext import JsonObject
 
@@ -14,12 +15,51 @@ Method = Annotated[
     BeforeValidator(lambda method: method.upper() if isinstance(method, str) else method),
 ]
 Expression = Annotated[str, StringConstraints(min_length=1, max_length=2000)]
+Place = Literal["path", "query", "header", "cookie", "body"]
+Style = Literal["simple", "label", "matrix", "form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"]
+WireName = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f]+$", max_length=256)]
+MediaType = Annotated[
+    str, StringConstraints(pattern=r"^[A-Za-z0-9.+_-]+/[A-Za-z0-9.+_-]+( ?;[ -~]*[!-~])?$", max_length=256)
+]
+
+
+class HttpParameter(Input):
+    """Where one argument goes, and how it is written there."""
+
+    place: Place = Field(alias="in")
+    name: WireName | None = None
+    """What the backend calls it. Default: the argument's name."""
+    style: Style | None = None
+    """As in OpenAPI. Default: `simple` in a path or header, else `form`."""
+    explode: bool | None = None
+    """As in OpenAPI. Default: true for `form` and `deepObject`."""
+    as_json: bool = Field(False, alias="json")
+    """Write the value as JSON text, in place of a style."""
+    filename: WireName | None = None
+    """In a multipart body: send the text as a file of this name."""
+    content_type: MediaType | None = None
+    """In a multipart body: the part's type."""
+
+
+class HttpBody(Input):
+    content_type: MediaType = "application/json"
+    """JSON (`+json` too), `application/x-www-form-urlencoded`, `multipart/form-data`, `text/*` or XML."""
+    argument: str | None = None
+    """The argument that is the whole body. Without it, the body is an object of the arguments placed there."""
 
 
 class HttpBinding(Input):
     method: Method
     path: Annotated[str, StringConstraints(max_length=2048)]
-    """Under the backend's `base_url`. `{name}` stands for an argument."""
+    """Under the backend's `base_url`. `{name}` stands for an argument. It may end in a fixed query."""
+    parameters: dict[str, HttpParameter] = Field(default_factory=dict, max_length=2000)
+    """By argument. Those not listed go in the query for GET, HEAD and DELETE, and in the body otherwise."""
+    body: HttpBody | None = None
+    """Default: a JSON object, if any argument goes in the body."""
+    headers: dict[HeaderName, Annotated[str, StringConstraints(max_length=2048)]] = Field(
+        default_factory=dict, max_length=50
+    )
+    """Sent with every call. Credentials belong in the backend."""
 
 
 class ToolDefinition(Input):

@@ -1,0 +1,1 @@
+"""Compiles tool definitions, and calls their backends."""

@@ -1,0 +1,93 @@
+"""Compiles a definition, once, into all that a call needs."""
+
+from collections.abc import Set
+
+from app.core.caller import Caller
+from app.core.calls import PreparedCall, Tool
+from app.core.definitions.tool import ToolDefinition
+from app.core.errors import Invalid
+from app.core.jsontext import JsonObject
+from app.core.models import ToolOffer
+from app.tools.binding import bound_value, login_required
+from app.tools.expressions import Failed, compile_expression, evaluate
+from app.tools.request.layout import placed_arguments
+from app.tools.request.plan import Plan
+from app.tools.request.styles import Unsendable
+from app.tools.results import Shaper
+from app.tools.schema.arguments import ArgumentReader
+from app.tools.schema.dialect import Translation, types_of
+from app.tools.schema.offer import Offer
+from app.tools.schema.structure import Structure, declared_names, member_schemas
+
+
+def compile_tool(name: str, definition: ToolDefinition) -> Tool:
+    """Raises `Invalid`, with the place of the problem."""
+    return HttpTool(name, definition)
+
+
+class HttpTool:
+    def __init__(self, name: str, definition: ToolDefinition) -> None:
+        self.name = name
+        self.definition = definition
+        translation = Translation(definition.input_schema)
+        validator = translation.compile()
+        structure = Structure(translation)
+        if _declare_bound(definition, structure):
+            validator = translation.compile()
+        certain, possible = structure.certain([structure.root]), structure.possible([structure.root])
+        if any("type" in node and "object" not in types_of(node) for node in certain):
+            raise Invalid(
+                "input_schema.type", "must be `object`; to send another kind of body, use `http.body.argument`"
+            )
+        names = declared_names(possible)
+        self.declared: Set[str] = names.keys()
+        required = {argument for node in certain for argument in node.get("required", ())}
+        self._plan = Plan(definition.http, names, definition.bind, required)
+        self.reader = ArgumentReader(structure, validator, definition.bind)
+        offer = Offer(structure, self.reader.aliases, definition.bind, self._plan.path_arguments)
+        self.offer = ToolOffer(name, definition.description, offer.schema, definition.strict)
+        self.warnings = translation.warnings + offer.warnings
+        self._bound_types = {
+            argument: {
+                kind for node in structure.possible(member_schemas(possible, argument)) for kind in types_of(node)
+            }
+            for argument in definition.bind
+        }
+        self._approval_if = compile_expression("approval_if", definition.approval_if)
+        self.shaper = Shaper(definition)
+
+    def from_model(self, arguments: JsonObject) -> JsonObject:
+        return self.reader.restore(arguments, strict=self.definition.strict)
+
+    def prepare(self, arguments: JsonObject, caller: Caller) -> PreparedCall:
+        if self.definition.owned_by and not caller.user:
+            raise login_required()
+        if bind := self.definition.bind:
+            bound = {name: bound_value(source, caller, self._bound_types[name]) for name, source in bind.items()}
+            arguments = arguments | bound
+        self.reader.validate(arguments)
+        try:
+            return PreparedCall(self, arguments, self._plan.build(arguments))
+        except Unsendable as error:
+            raise self.reader.refusal(((error.argument,), error.reason)) from None
+
+    def needs_approval(self, arguments: JsonObject) -> bool:
+        if self._approval_if is None:
+            return self.definition.approver is not None
+        try:
+            return evaluate(self._approval_if, arguments) is not False
+        except Failed:
+            return True
+
+
+def _declare_bound(definition: ToolDefinition, structure: Structure) -> bool:
+    """Adds the bound arguments that only `http` names, and says whether there were any."""
+    declared = declared_names(structure.possible([structure.root]))
+    missing = [name for name in definition.bind if name not in declared]
+    for name in missing:
+        # A misspelt name would leave the real argument in the model's hands.
+        if name not in placed_arguments(definition.http):
+            raise Invalid(f"bind.{name[:64]}", "names an argument that neither `input_schema` nor `http` has")
+        for node in structure.certain([structure.root]):
+            node.setdefault("properties", {})[name] = {}
+    return bool(missing)

@@ -1,0 +1,1 @@
+"""Turns valid arguments into an HTTP request."""

@@ -1,0 +1,138 @@
+"""Reads a model's arguments, and says briefly what is wrong with them."""
+
+import math
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from jsonschema_rs import Draft202012Validator, ValidationError
+
+from app.core.calls import CallRefused
+from app.core.jsontext import JsonObject, dumps, is_too_deep
+from app.tools.schema.dialect import Location, Schema
+from app.tools.schema.offer import choose_aliases
+from app.tools.schema.structure import Structure, declared_names, member_schemas
+
+MAX_ARGUMENT_BYTES = 1_000_000
+MAX_ARGUMENT_VALUES = 20_000
+MAX_ARGUMENT_DEPTH = 32
+MAX_DIGITS = 100
+MAX_PROBLEMS = 5
+
+_TOO_LARGE = 10**MAX_DIGITS
+_UNDECLARED = "is not a known argument"
+
+Problem = tuple[Location, str]
+
+
+class ArgumentReader:
+    def __init__(self, structure: Structure, validator: Draft202012Validator, hidden: Collection[str]) -> None:
+        self.aliases = choose_aliases(structure)
+        self._originals = {alias: name for name, alias in self.aliases.items()}
+        self._structure = structure
+        self._validator = validator
+        self._hidden = hidden
+
+    def restore(self, arguments: JsonObject, *, strict: bool) -> JsonObject:
+        """Arguments past the limits are left as they are, for `validate` to refuse."""
+        if not (strict or self.aliases) or is_too_deep(arguments, MAX_ARGUMENT_DEPTH):
+            return arguments
+        restored: JsonObject = self._restore(arguments, [self._structure.root], strict)
+        return restored
+
+    def validate(self, arguments: JsonObject) -> None:
+        """Raises `CallRefused`."""
+        _check_limits(arguments)
+        if self._validator.is_valid(arguments):
+            problems: Iterator[Problem] = (
+                (location, _UNDECLARED) for location in self._structure.undeclared(arguments, [self._structure.root])
+            )
+        else:
+            problems = _problems(self._validator.iter_errors(arguments))
+        if found := list(islice(problems, MAX_PROBLEMS)):
+            raise self.refusal(*found)
+
+    def refusal(self, *problems: Problem) -> CallRefused:
+        if any(location and location[0] in self._hidden for location, _ in problems):
+            return CallRefused(
+                "login_required", "This tool cannot be used with the identity that the user signed in with."
+            )
+        sentences = dict.fromkeys(f"{self._label(location)}: {_clipped(why, 240)}" for location, why in problems)
+        return CallRefused("invalid_arguments", "; ".join(sentences))
+
+    def _label(self, location: Location) -> str:
+        steps = (f"[{s}]" if isinstance(s, int) else f".{_clipped(self.aliases.get(s, s), 64)}" for s in location)
+        return _clipped("".join(steps).removeprefix("."), 160) or "arguments"
+
+    def _restore(self, value: Any, schemas: list[Schema], strict: bool) -> Any:
+        if type(value) not in (dict, list) or not (nodes := self._structure.possible(schemas)):
+            return value
+        if type(value) is list:
+            return [self._restore(item, member_schemas(nodes, index), strict) for index, item in enumerate(value)]
+        declared = declared_names(nodes)
+        restored = {}
+        for key, member in value.items():
+            name = self._originals[key] if self._originals.get(key) in declared else key
+            if not (strict and member is None and name in declared and self._means_absent(name, schemas, nodes)):
+                restored[name] = self._restore(member, member_schemas(nodes, name), strict)
+        return restored
+
+    def _means_absent(self, name: str, schemas: list[Schema], nodes: list[JsonObject]) -> bool:
+        """A strict model has no other way to omit an optional argument, and a null that it did not mean erases data."""
+        if any(name in node.get("required", ()) for node in self._structure.certain(schemas)):
+            return False
+        return not any(
+            name in node.get("required", ())
+            and self._structure.accepts(node.get("properties", {}).get(name, False), None)
+            for node in nodes
+        )
+
+
+def _check_limits(arguments: JsonObject) -> None:
+    level: list[Any] = [arguments]
+    count = 0
+    for _ in range(MAX_ARGUMENT_DEPTH + 1):
+        below: list[Any] = []
+        for value in level:
+            kind = type(value)
+            if kind is dict or kind is list:
+                below += value.values() if kind is dict else value
+            elif (kind is float and not math.isfinite(value)) or (kind is int and abs(value) >= _TOO_LARGE):
+                raise CallRefused("invalid_arguments", f"Numbers must be finite, with at most {MAX_DIGITS} digits.")
+        if (count := count + len(below)) > MAX_ARGUMENT_VALUES:
+            raise CallRefused("invalid_arguments", f"The arguments must hold at most {MAX_ARGUMENT_VALUES:,} values.")
+        if not (level := below):
+            break
+    else:
+        raise CallRefused("invalid_arguments", f"The arguments must be nested at most {MAX_ARGUMENT_DEPTH} deep.")
+    try:
+        size = len(dumps(arguments))
+    except UnicodeError:
+        raise CallRefused("invalid_arguments", "The arguments hold text that is not valid Unicode.") from None
+    if size > MAX_ARGUMENT_BYTES:
+        raise CallRefused("invalid_arguments", f"The arguments must be at most {MAX_ARGUMENT_BYTES:,} bytes.")
+
+
+def _problems(errors: Iterable[ValidationError]) -> Iterator[Problem]:
+    for error in errors:
+        at, keyword, details = tuple(error.instance_path), error.kind.name, error.kind.as_dict()
+        if keyword == "required":
+            yield (*at, details["property"]), "is required"
+        elif keyword in ("additionalProperties", "unevaluatedProperties"):
+            yield from (((*at, name), _UNDECLARED) for name in details["unexpected"])
+        elif keyword == "enum":
+            yield at, f"must be one of {dumps(details['options']).decode()}"
+        elif keyword in ("anyOf", "oneOf") and all(branches := details["context"]):
+            yield from _problems(min(branches, key=lambda branch: _distance(branch, at)))
+        else:
+            yield at, error.message
+
+
+def _distance(errors: list[ValidationError], at: Location) -> tuple[bool, bool, int]:
+    """Ranks the alternatives of a union by how likely the model meant them: type first, then discriminator."""
+    wrong_type = any(error.kind.name == "type" and len(error.instance_path) == len(at) for error in errors)
+    return wrong_type, any(error.kind.name in ("const", "enum") for error in errors), len(errors)
+
+
+def _clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"

@@ -1,0 +1,151 @@
+"""Which parts of a schema speak about which parts of a value, through references and combinators."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from jsonschema_rs import Draft202012Validator
+
+from app.core.errors import Invalid
+from app.core.jsontext import JsonObject
+from app.tools.schema.dialect import (
+    DEFINITIONS,
+    Location,
+    Schema,
+    Translation,
+    field_name,
+    map_children,
+    pattern_matcher,
+    validator_for,
+)
+
+MAX_COMBINED = 2000
+MAX_COMBINED_DEPTH = 32
+
+_BRANCHING = frozenset(("$ref", "allOf", "anyOf", "oneOf", "if", "dependentSchemas"))
+_EXTRAS = ("additionalProperties", "unevaluatedProperties")
+
+
+def declared_names(nodes: Iterable[JsonObject]) -> dict[str, None]:
+    """In their order. To require a property is to declare it."""
+    return {name: None for node in nodes for name in (*node.get("properties", ()), *node.get("required", ()))}
+
+
+def allows_extras(nodes: Iterable[JsonObject]) -> bool:
+    return any(node.get(keyword, False) is not False for node in nodes for keyword in _EXTRAS)
+
+
+def member_schemas(nodes: Iterable[JsonObject], step: str | int) -> list[Schema]:
+    """What `nodes` say about one property or item."""
+    found: list[Schema] = []
+    for node in nodes:
+        if isinstance(step, int):
+            prefix = node.get("prefixItems", ())
+            rest: Any = node.get("items", node.get("unevaluatedItems", True))
+            found.append(prefix[step] if step < len(prefix) else rest)
+            continue
+        named = [node["properties"][step]] if step in node.get("properties", ()) else []
+        for pattern, schema in node.get("patternProperties", {}).items():
+            if (matches := pattern_matcher(pattern)) and matches(step):
+                named.append(schema)
+        found += named or [node[keyword] for keyword in _EXTRAS if node.get(keyword, False) is not False]
+    return found
+
+
+class Structure:
+    def __init__(self, translation: Translation) -> None:
+        self.root = translation.root
+        self.definitions = translation.definitions
+        self._validators: dict[int, Draft202012Validator] = {}
+        self._weights: dict[int, int] = {}
+        if self.definitions:
+            self._check_weights(self.root, ())
+            for name, definition in self.definitions.items():
+                self._check_weights(definition, translation.origin(name))
+
+    def certain(self, schemas: Iterable[Schema]) -> list[JsonObject]:
+        """`schemas` and all that they include unconditionally."""
+        return self._closure(schemas, self._included)
+
+    def possible(self, schemas: Iterable[Schema]) -> list[JsonObject]:
+        """`schemas` and all that they include for one value or another."""
+        return self._closure(schemas, self._offered)
+
+    def accepts(self, schema: Schema, value: Any) -> bool:
+        if isinstance(schema, bool):
+            return schema
+        if id(schema) not in self._validators:
+            self._validators[id(schema)] = validator_for({**schema, "$defs": self.definitions})
+        return self._validators[id(schema)].is_valid(value)
+
+    def undeclared(self, value: Any, schemas: Iterable[Schema], at: Location = ()) -> Iterator[Location]:
+        """The properties in a valid value that no schema which it satisfies declares or allows."""
+        applied: dict[int, JsonObject] = {}
+        lists_properties = [self._apply(schema, value, applied) for schema in schemas]
+        nodes = list(applied.values())
+        if not nodes:
+            return
+        is_closed = type(value) is dict and (not at or any(lists_properties))
+        declared = declared_names(nodes) if is_closed else {}
+        for step, member in value.items() if type(value) is dict else enumerate(value):
+            if is_closed and step not in declared and not member_schemas(nodes, step):
+                yield (*at, step)
+            elif type(member) in (dict, list):
+                yield from self.undeclared(member, member_schemas(nodes, step), (*at, step))
+
+    def _apply(self, node: Schema, value: Any, applied: dict[int, JsonObject]) -> bool:
+        """Collects the nodes that hold for `value`. False if they leave it free-form."""
+        if isinstance(node, bool):
+            return False
+        applied[id(node)] = node
+        lists_properties = bool(node.get("properties"))
+        if _BRANCHING.isdisjoint(node):
+            return lists_properties
+        for part in self._included(node):
+            lists_properties |= self._apply(part, value, applied)
+        for keyword in ("anyOf", "oneOf"):
+            met = [self._apply(part, value, applied) for part in node.get(keyword, ()) if self.accepts(part, value)]
+            lists_properties |= bool(met) and all(met)
+        if "if" in node:
+            self._apply(node.get("then" if self.accepts(node["if"], value) else "else", True), value, applied)
+        for name, part in node.get("dependentSchemas", {}).items():
+            if name in value:
+                self._apply(part, value, applied)
+        return lists_properties
+
+    def _included(self, node: JsonObject) -> list[Schema]:
+        referred = [self.definitions[node["$ref"].removeprefix(DEFINITIONS)]] if "$ref" in node else []
+        return [*referred, *node.get("allOf", ())]
+
+    def _offered(self, node: JsonObject) -> list[Schema]:
+        conditional = [node[keyword] for keyword in ("then", "else") if keyword in node]
+        alternatives = [*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("dependentSchemas", {}).values()]
+        return [*self._included(node), *alternatives, *conditional]
+
+    @staticmethod
+    def _closure(schemas: Iterable[Schema], parts_of: Callable[[JsonObject], list[Schema]]) -> list[JsonObject]:
+        found: dict[int, JsonObject] = {}
+        pending = list(schemas)
+        for node in pending:
+            if isinstance(node, dict) and id(node) not in found:
+                found[id(node)] = node
+                pending += parts_of(node)
+        return list(found.values())
+
+    def _check_weights(self, node: Schema, at: Location) -> None:
+        if isinstance(node, dict):
+            self._weigh(node, at, 0)
+            map_children(node, lambda child, step: self._check_weights(child, at + step))
+
+    def _weigh(self, node: Schema, at: Location, depth: int) -> int:
+        """How many schemas one value is checked against. References can make that endless or exponential."""
+        if isinstance(node, bool):
+            return 1
+        if id(node) not in self._weights:
+            if depth > MAX_COMBINED_DEPTH:
+                reason = f"includes itself, or nests references and combinators more than {MAX_COMBINED_DEPTH} deep"
+                raise Invalid(field_name(at), reason)
+            parts = [*self._offered(node), *(node[keyword] for keyword in ("if", "not") if keyword in node)]
+            self._weights[id(node)] = 1 + sum(self._weigh(part, at, depth + 1) for part in parts)
+            if self._weights[id(node)] > MAX_COMBINED:
+                raise Invalid(field_name(at), f"combines more than {MAX_COMBINED:,} schemas for one value")
+        return self._weights[id(node)]

@@ -1,0 +1,60 @@
+"""Removes a backend's secrets from what it sends back."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable
+from html import escape
+
+from app.core.definitions.backend import MASK
+from app.core.jsontext import dumps
+
+# Anything shorter is everywhere in ordinary data, so masking it would both corrupt results and give it away.
+SHORTEST_SECRET = 4
+WHOLE_WORDS_BELOW = 8
+
+_LONGEST_ESCAPE = 12
+
+
+class Scrubber:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        plain = {secret for secret in secrets if len(secret) >= SHORTEST_SECRET}
+        forms = plain | {b64encode(secret.encode()).decode().rstrip("=") for secret in plain}
+        self._searches = [_search(form) for form in sorted(forms, key=lambda form: (-len(form), form))]
+        self.reach = max((sum(1 if _is_plain(c) else _LONGEST_ESCAPE for c in form) for form in forms), default=0)
+        """The most characters that one secret can take up."""
+
+    def scrub(self, text: str, *, is_whole: bool = True, token: str = "") -> str:
+        """`token` is a URL-safe secret of this one request."""
+        for anchor, pattern in self._searches:
+            if anchor in text:
+                text = pattern.sub(MASK, text)
+        if token:
+            text = text.replace(token, MASK)
+        # Text that breaks off may end in the first part of a secret.
+        return text if is_whole else text[: max(0, len(text) - max(self.reach, len(token)))]
+
+
+def _is_plain(character: str) -> bool:
+    return character.isascii() and character.isalnum()
+
+
+def _search(secret: str) -> tuple[str, re.Pattern[str]]:
+    """Text that every spelling contains, as a cheap first test, and a pattern for all spellings."""
+    anchor = max(re.findall(r"[A-Za-z0-9]+", secret), key=len, default="")
+    pattern = "".join(character if _is_plain(character) else _spellings(character) for character in secret)
+    if len(secret) < WHOLE_WORDS_BELOW:
+        pattern = rf"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-Fa-f]{{2}})|(?<=\\[nrt])){pattern}(?![A-Za-z0-9])"
+    return anchor, re.compile(pattern)
+
+
+def _spellings(character: str) -> str:
+    """Encoders differ in which characters they escape, so each is matched by itself: in a URL, JSON or HTML."""
+    units = character.encode("utf-16-be").hex(" ", 2).split()
+    spellings = [
+        "".join(f"%(?:25)?{byte:02x}" for byte in character.encode()),
+        "".join(rf"\\u{unit}" for unit in units),
+        f"&#0*{ord(character)};|&#x0*{ord(character):x};",
+        *map(re.escape, dict.fromkeys((escape(character), dumps(character).decode()[1:-1], character))),
+        *{"/": [r"\\/"], " ": [r"\+"]}.get(character, []),
+    ]
+    return f"(?i:{'|'.join(spellings)})"
