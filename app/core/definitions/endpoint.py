@@ -1,5 +1,7 @@
 """A server that speaks one of the three model APIs."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from app.core.definitions.backend import HeaderSecret, Url
@@ -15,3 +17,9 @@ class EndpointDefinition(Input):
     """A server at a `base_url` of its own may need none."""
     idle_seconds: float = Field(60, gt=0)
     """How long a stream may make no progress. Pings are not progress."""
+    replay_reasoning: bool = True
+    """Whether the server gets its own reasoning back. Some demand it, and a few refuse it."""
+    forced_tool_choice: bool | None = None
+    """Whether its models obey a forced `tool_choice`. Default: as the model's profile says."""
+    output_cap_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    """For Chat Completions. Default: `max_completion_tokens` for OpenAI's models, else `max_tokens`."""

@@ -1,0 +1,1 @@
+"""The model providers, behind the `Models` port. `gateway.ModelGateway` is the way in."""

@@ -1,0 +1,118 @@
+"""Chat Completions, as OpenAI and the many compatible servers speak it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from app.core.jsontext import JsonObject, dumps, loads
+from app.core.models import ModelRequest, Prompt, Usage
+from app.core.transcript import Call, Reply, Result, Stop
+from app.providers.api import Draft, DraftCall, ModelApi
+from app.providers.apis.chat_stream import CALL_REASONING, MESSAGE_REASONING, ChatAssembly, visible_text
+from app.providers.apis.openai_common import functions, read_usage, tool_options
+from app.providers.bodies import opening
+from app.providers.failures import Failure, from_document
+from app.providers.mending import arguments_text
+from app.providers.profiles import Profile
+from app.providers.sdks import open_openai
+
+_NORMAL_ENDS = ("", "stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token")
+_EARLY_STOPS: dict[str, Stop] = {
+    "length": "max_tokens",
+    "max_tokens": "max_tokens",
+    "model_length": "context_window",
+    "model_context_window_exceeded": "context_window",
+    "content_filter": "content_filter",
+}
+
+
+class ChatCompletions(ModelApi):
+    path = "/chat/completions"
+    legal_id = re.compile(r"[!-~]{1,40}")
+    open_sdk = open_openai
+    assembly = ChatAssembly
+
+    def prefix(self, prompt: Prompt) -> bytes:
+        tools = []
+        for function in functions(prompt):
+            # Off is the default here, and some servers do not know the field.
+            if not function["strict"]:
+                del function["strict"]
+            tools.append({"type": "function", "function": function})
+        system = dumps({"role": "system", "content": prompt.system}) + b"," if prompt.system else b""
+        return opening({"tools": tools}, "messages") + system
+
+    def options(self, request: ModelRequest, profile: Profile, output_cap: int) -> JsonObject:
+        options = tool_options(request, {"function": {"name": request.tool_choice.name}})
+        options[profile.output_cap_field] = output_cap
+        if request.prompt.tools and not profile.reasons_beside_chat_tools:
+            options["reasoning_effort"] = "none"
+        if request.stream:
+            options |= {"stream": True, "stream_options": {"include_usage": True}}
+        return options
+
+    def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
+        message: JsonObject = {"role": "assistant", "content": text or None}
+        if calls:
+            message["tool_calls"] = [_tool_call(call, wire_id) for call, wire_id in zip(calls, ids, strict=True)]
+        return dumps(message)
+
+    def replayed(self, reply: Reply, *, with_reasoning: bool, is_abandoned: bool) -> bytes:
+        if with_reasoning:
+            return bytes(reply.native)
+        message = loads(bytes(reply.native))
+        plain: JsonObject = {"role": "assistant", "content": reply.text or None}
+        if reply.calls:
+            plain["tool_calls"] = [
+                _tool_call(call, call.wire_id, given["function"]["arguments"])
+                for call, given in zip(reply.calls, message["tool_calls"], strict=True)
+            ]
+        return dumps(plain)
+
+    def results(self, results: Sequence[Result], ids: Sequence[str]) -> bytes:
+        messages = [
+            {"role": "tool", "tool_call_id": wire_id, "content": result.content}
+            for result, wire_id in zip(results, ids, strict=True)
+        ]
+        return dumps(messages)[1:-1]
+
+    def usage(self, message: JsonObject) -> Usage | None:
+        return read_usage(message, "prompt_tokens", "completion_tokens")
+
+    def draft(self, message: JsonObject) -> Draft:
+        if message.get("error") or message.get("object") == "error":
+            raise from_document(message)
+        choice = message["choices"][0]
+        word = choice.get("finish_reason") or ""
+        if choice.get("error") or word in ("error", "insufficient_system_resource", "network_error"):
+            raise from_document(choice) if choice.get("error") else Failure("server_error", word)
+        said = choice.get("message") or {}
+        if said.get("refusal"):
+            return Draft("refusal", "refusal", said["refusal"])
+        calls = []
+        for call in said.get("tool_calls") or ():
+            function = call.get("function") or {}
+            calls.append(DraftCall(call.get("id"), function.get("name"), function.get("arguments")))
+        stop = "end_turn" if word.lower() in _NORMAL_ENDS else _EARLY_STOPS.get(word.lower(), "interrupted")
+        return Draft(stop, word or None, visible_text(said.get("content")), calls)
+
+    def native(self, message: JsonObject, calls: Sequence[Call]) -> JsonObject:
+        # Servers refuse many of the fields that they send, so only those known to be wanted go back.
+        said = message["choices"][0]["message"]
+        native = {"role": "assistant", "content": said.get("content") or None} | _only(MESSAGE_REASONING, said)
+        if calls:
+            native["tool_calls"] = [
+                _tool_call(call, call.wire_id, (given.get("function") or {}).get("arguments"))
+                | _only(CALL_REASONING, given)
+                for call, given in zip(calls, said["tool_calls"], strict=True)
+            ]
+        return native
+
+
+def _tool_call(call: Call, wire_id: str, given_arguments: Any = None) -> JsonObject:
+    function = {"name": call.name, "arguments": arguments_text(given_arguments, call)}
+    return {"id": wire_id, "type": "function", "function": function}
+
+
+def _only(fields: frozenset[str], source: JsonObject) -> JsonObject:
+    return {key: value for key, value in source.items() if key in fields and value is not None}

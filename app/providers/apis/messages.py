@@ -1,0 +1,191 @@
+"""Anthropic's Messages API."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from app.core.jsontext import JsonObject, dumps, loads
+from app.core.models import ModelRequest, Prompt, Usage
+from app.core.transcript import Call, Reply, Result, Stop
+from app.providers import strict
+from app.providers.api import Assembly, Draft, DraftCall, ModelApi, token_count
+from app.providers.bodies import opening
+from app.providers.failures import Failure, from_document
+from app.providers.mending import read_arguments
+from app.providers.profiles import Profile
+from app.providers.sdks import open_anthropic
+
+_STOPS: dict[str, Stop] = {
+    "end_turn": "end_turn",
+    "stop_sequence": "end_turn",
+    "tool_use": "end_turn",
+    "pause_turn": "pause_turn",
+    "max_tokens": "max_tokens",
+    "model_context_window_exceeded": "context_window",
+}
+_THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_DELTA_FIELDS = {
+    "text_delta": "text",
+    "input_json_delta": "partial_json",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+}
+
+
+class _MessageAssembly(Assembly):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: dict[int, JsonObject] = {}
+        self._fragments: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+
+    def add(self, event: JsonObject) -> bool:
+        match event.get("type"):
+            case "content_block_delta":
+                delta = event["delta"]
+                if field := _DELTA_FIELDS.get(delta["type"]):
+                    self._fragments[event["index"], field].append(delta[field])
+                    if field == "text":
+                        self.deltas.append(delta[field])
+                elif delta["type"] == "citations_delta":
+                    block = self._blocks[event["index"]]
+                    block["citations"] = block.get("citations") or []
+                    block["citations"].append(delta["citation"])
+            case "content_block_start":
+                self._start(event["index"], event["content_block"])
+            case "message_start":
+                self._update(event["message"], event["message"].pop("usage", None))
+            case "message_delta":
+                self._update(event["delta"], event.get("usage"))
+            case "message_stop":
+                self.has_ended = True
+            case kind if kind == "error" or event.get("error"):
+                raise from_document(event)
+            case kind:
+                return bool(kind == "content_block_stop")
+        return True
+
+    def _start(self, index: int, block: JsonObject) -> None:
+        self._blocks[index] = block
+        if text := block.get("text"):
+            self.deltas.append(text)
+
+    def _update(self, fields: JsonObject, usage: JsonObject | None) -> None:
+        self.message |= {key: value for key, value in fields.items() if value is not None}
+        self.add_usage(usage)
+
+    def finish(self) -> bool:
+        for (index, field), fragments in self._fragments.items():
+            block, joined = self._blocks[index], "".join(fragments)
+            if field != "partial_json":
+                block[field] = (block.get(field) or "") + joined
+            elif joined:
+                block["input"] = joined
+        self.message["content"] = [*(self.message.get("content") or ()), *self._blocks.values()]
+        return self.has_ended
+
+
+class Messages(ModelApi):
+    path = "/v1/messages"
+    legal_id = re.compile(r"[A-Za-z0-9_-]{1,80}")
+    open_sdk = open_anthropic
+    assembly = _MessageAssembly
+
+    def prefix(self, prompt: Prompt) -> bytes:
+        tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+            | ({"strict": True} if tool.strict else {})
+            for tool in strict.offered(prompt.tools, strict.ANTHROPIC)
+        ]
+        return opening({"tools": tools, "system": prompt.system.strip() and prompt.system}, "messages")
+
+    def options(self, request: ModelRequest, profile: Profile, output_cap: int) -> JsonObject:
+        options: JsonObject = {"max_tokens": output_cap}
+        mode = request.tool_choice.mode
+        if request.prompt.tools and (mode != "auto" or not request.parallel_tool_calls):
+            choice = options["tool_choice"] = {"type": "any" if mode == "required" else mode}
+            if mode == "tool":
+                choice["name"] = request.tool_choice.name or ""
+            if mode != "none" and not request.parallel_tool_calls:
+                options["tool_choice"]["disable_parallel_tool_use"] = True
+        if request.stream:
+            options["stream"] = True
+        return options
+
+    def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
+        blocks: list[JsonObject] = [{"type": "text", "text": text}] if text else []
+        for call, wire_id in zip(calls, ids, strict=True):
+            blocks.append({"type": "tool_use", "id": wire_id, "name": call.name, "input": call.arguments})
+        return dumps({"role": "assistant", "content": blocks})
+
+    def replayed(self, reply: Reply, *, with_reasoning: bool, is_abandoned: bool) -> bytes:
+        content = bytes(reply.native)
+        if is_abandoned or (not with_reasoning and b'thinking"' in content):
+            blocks = [block for block in loads(content) if with_reasoning or block["type"] not in _THINKING]
+            if is_abandoned:
+                unanswered = _unanswered(blocks)
+                blocks = [block for block in blocks if block.get("id") not in unanswered]
+            if not _drop_trailing_thinking(blocks):
+                return b""
+            content = dumps(blocks)
+        return b'{"role":"assistant","content":%b}' % content
+
+    def results(self, results: Sequence[Result], ids: Sequence[str]) -> bytes:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": wire_id, "content": result.content}
+            | ({"is_error": True} if result.is_error else {})
+            for result, wire_id in zip(results, ids, strict=True)
+        ]
+        return dumps({"role": "user", "content": blocks})
+
+    def awaits_server(self, reply: Reply) -> bool:
+        content = bytes(reply.native)
+        return b'_tool_use"' in content and bool(_unanswered(loads(content)))
+
+    def usage(self, message: JsonObject) -> Usage | None:
+        if not (usage := message.get("usage")):
+            return None
+        read, written = token_count(usage, "cache_read_input_tokens"), token_count(usage, "cache_creation_input_tokens")
+        prompt = token_count(usage, "input_tokens") + read + written
+        return Usage(prompt, token_count(usage, "output_tokens"), read, written)
+
+    def draft(self, message: JsonObject) -> Draft:
+        if message.get("error"):
+            raise from_document(message)
+        word = message["stop_reason"]
+        if word == "schema_enforcement_failed":
+            raise Failure("bad_generation")
+        if word == "refusal":
+            return Draft("refusal", word, (message.get("stop_details") or {}).get("explanation") or "")
+        blocks = message["content"] = message["content"] or []
+        text = "".join([block["text"] for block in blocks if block["type"] == "text"])
+        calls = [
+            DraftCall(block.get("id"), block.get("name"), block.get("input"))
+            for block in blocks
+            if block["type"] == "tool_use"
+        ]
+        return Draft(_STOPS.get(word, "interrupted"), word, text, calls)
+
+    def native(self, message: JsonObject, calls: Sequence[Call]) -> list[JsonObject]:
+        blocks, mended = [], iter(calls)
+        for block in message["content"]:
+            if block["type"] == "tool_use":
+                call = next(mended)
+                block |= {"id": call.wire_id, "name": call.name, "input": call.arguments}
+            elif block["type"] in _SERVER_CALLS:
+                block["input"], _ = read_arguments(block.get("input"))
+            if block["type"] != "text" or block["text"].strip():
+                blocks.append(block)
+        return _drop_trailing_thinking(blocks)
+
+
+def _drop_trailing_thinking(blocks: list[JsonObject]) -> list[JsonObject]:
+    while blocks and blocks[-1]["type"] in _THINKING:
+        blocks.pop()
+    return blocks
+
+
+def _unanswered(blocks: list[JsonObject]) -> set[str]:
+    """The ids of the provider's own calls that have no result among `blocks`."""
+    answered = {block.get("tool_use_id") for block in blocks}
+    return {block.get("id", "") for block in blocks if block["type"] in _SERVER_CALLS} - answered

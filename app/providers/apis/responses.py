@@ -1,0 +1,146 @@
+"""OpenAI's Responses API, with nothing stored at the provider."""
+
+import re
+from collections.abc import Sequence
+
+from app.core.jsontext import JsonObject, dumps, loads
+from app.core.models import ModelRequest, Prompt, Usage
+from app.core.transcript import Call, Reply, Result, Stop
+from app.providers.api import Assembly, Draft, DraftCall, ModelApi
+from app.providers.apis.openai_common import functions, read_usage, tool_options
+from app.providers.bodies import opening
+from app.providers.failures import Failure, from_document
+from app.providers.mending import arguments_text
+from app.providers.profiles import Profile
+from app.providers.sdks import open_openai
+
+_EARLY_STOPS: dict[str, Stop] = {"max_output_tokens": "max_tokens", "content_filter": "content_filter"}
+_STAND_ALONE = ("message", "function_call", "tool_search_call", "tool_search_output")
+
+
+class _ResponseAssembly(Assembly):
+    """The last event holds the whole response, so only text is followed on the way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._items: list[JsonObject] = []
+
+    def add(self, event: JsonObject) -> bool:
+        match kind := event.get("type", ""):
+            case "response.output_text.delta":
+                self.deltas.append(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event)
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self.message = {"status": kind.removeprefix("response.")} | event["response"]
+                self.has_ended = True
+            case _ if kind == "error" or event.get("error"):
+                raise from_document(event)
+            case _:
+                return kind.startswith("response.") and kind not in ("response.in_progress", "response.keep_alive")
+        return True
+
+    def finish(self) -> bool:
+        # Some servers leave the items out of the last event.
+        if len(self._items) >= len(self.message.get("output") or ()):
+            self._items.sort(key=lambda event: event.get("output_index", 0))
+            self.message["output"] = [event["item"] for event in self._items]
+        return self.has_ended
+
+
+class Responses(ModelApi):
+    path = "/responses"
+    legal_id = re.compile(r"[!-~]{1,64}")
+    open_sdk = open_openai
+    assembly = _ResponseAssembly
+
+    def prefix(self, prompt: Prompt) -> bytes:
+        # Left out, `strict` would be on wherever the schema allows it.
+        tools = [{"type": "function"} | function for function in functions(prompt)]
+        return opening({"tools": tools, "instructions": prompt.system}, "input")
+
+    def options(self, request: ModelRequest, profile: Profile, output_cap: int) -> JsonObject:
+        options = tool_options(request, {"name": request.tool_choice.name})
+        options |= {"max_output_tokens": output_cap, "store": False}
+        if profile.encrypts_reasoning:
+            options["include"] = ["reasoning.encrypted_content"]
+        if request.stream:
+            options["stream"] = True
+        return options
+
+    def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
+        items: list[JsonObject] = [{"role": "assistant", "content": text}] if text else []
+        for call, wire_id in zip(calls, ids, strict=True):
+            arguments = dumps(call.arguments).decode()
+            items.append({"type": "function_call", "call_id": wire_id, "name": call.name, "arguments": arguments})
+        return dumps(items)[1:-1]
+
+    def replayed(self, reply: Reply, *, with_reasoning: bool, is_abandoned: bool) -> bytes:
+        items = bytes(reply.native)
+        if not with_reasoning and b'"reasoning"' in items:
+            items = dumps(_without_reasoning(loads(items)))
+        return items[1:-1]
+
+    def results(self, results: Sequence[Result], ids: Sequence[str]) -> bytes:
+        items = [
+            {"type": "function_call_output", "call_id": wire_id, "output": result.content}
+            for result, wire_id in zip(results, ids, strict=True)
+        ]
+        return dumps(items)[1:-1]
+
+    def usage(self, message: JsonObject) -> Usage | None:
+        return read_usage(message, "input_tokens", "output_tokens")
+
+    def draft(self, message: JsonObject) -> Draft:
+        status = message.get("status") or "completed"
+        if status == "failed" or message.get("error"):
+            raise from_document(message)
+        if status not in ("completed", "complete", "incomplete"):
+            raise Failure("malformed", "the response is not finished")
+        items = message["output"]
+        messages = [item for item in items if item["type"] == "message"]
+        for item in messages:
+            for part in item["content"] or ():
+                if part["type"] == "refusal":
+                    return Draft("refusal", "refusal", part.get("refusal") or "")
+        requested = [item for item in items if item["type"] == "function_call"]
+        calls = [DraftCall(item.get("call_id"), item.get("name"), item.get("arguments")) for item in requested]
+        # Commentary leads up to calls. Beside a final answer, it is no part of that answer.
+        answer = "" if calls else "".join([_text(item) for item in messages if item.get("phase") != "commentary"])
+        text = answer or "".join(map(_text, messages))
+        if status == "incomplete" or any(item.get("status") == "incomplete" for item in requested):
+            reason = (message.get("incomplete_details") or {}).get("reason") or "incomplete"
+            return Draft(_EARLY_STOPS.get(reason, "interrupted"), reason, text, calls)
+        return Draft("end_turn", status, text, calls)
+
+    def native(self, message: JsonObject, calls: Sequence[Call]) -> list[JsonObject]:
+        items: list[JsonObject] = []
+        mended, is_replayable = iter(calls), True
+        for item in message["output"]:
+            if item["type"] == "function_call":
+                call = next(mended)
+                arguments = arguments_text(item.get("arguments"), call)
+                if item.get("call_id") != call.wire_id and not any(seen["type"] == "reasoning" for seen in items):
+                    # A server that repeats one id may repeat the other, which only reasoning needs.
+                    item.pop("id", None)
+                item |= {"call_id": call.wire_id, "name": call.name, "arguments": arguments}
+            elif item["type"] == "reasoning":
+                item.pop("status", None)
+                item["summary"] = item.get("summary") or []
+                # With neither, it is a mere pointer to something that the provider did not store.
+                is_replayable = is_replayable and bool(item.get("encrypted_content") or item.get("content"))
+            if item["type"] != "message" or _text(item).strip():
+                items.append(item)
+        while items[-1]["type"] == "reasoning":
+            items.pop()
+        return items if is_replayable else _without_reasoning(items)
+
+
+def _text(message: JsonObject) -> str:
+    return "".join([part["text"] for part in message["content"] or () if part["type"] == "output_text"])
+
+
+def _without_reasoning(items: list[JsonObject]) -> list[JsonObject]:
+    """An item's id ties it to the reasoning before it, so ids go too, and so do the items that need one."""
+    kept = [item for item in items if item["type"] in _STAND_ALONE]
+    return [{key: value for key, value in item.items() if key != "id"} for item in kept]

@@ -1,0 +1,131 @@
+"""One configured server, and one request to it."""
+
+import asyncio
+import time
+from functools import partial
+from urllib.parse import parse_qsl, urlsplit
+
+import aiohttp
+from msgspec import Struct
+
+from app.core.breaker import Breaker
+from app.core.definitions.backend import is_credential
+from app.core.definitions.endpoint import EndpointDefinition
+from app.core.ids import digest
+from app.core.jsontext import JsonObject
+from app.core.models import ModelAttempt, ModelProgress, ModelRequest
+from app.core.transcript import Reply
+from app.providers.api import Assembly
+from app.providers.apis import APIS
+from app.providers.bodies import BodyWriter
+from app.providers.failures import Failure
+from app.providers.mending import mend
+from app.providers.profiles import Profile
+from app.providers.reading import ShownText, Watchdog, read_plain, read_stream, wait_for_end
+from app.providers.sdks import Sdk
+from app.telemetry.metrics import Metrics
+
+# What reading parsed JSON raises when it has another shape than its API says.
+_WRONG_SHAPE = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
+
+
+class Endpoint:
+    def __init__(self, name: str, definition: EndpointDefinition, metrics: Metrics) -> None:
+        self.name = name
+        self.definition = definition
+        self.metrics = metrics
+        self.api = APIS[definition.api]
+        self.breaker = Breaker(partial(metrics.breaker, "model", name))
+        self.sdk: Sdk | None = None
+        url = urlsplit(definition.base_url or "")
+        # A name that is pointed at another server no longer gets the old one's replies. A new key changes nothing.
+        self.origin = f"{name}:{digest(definition.api, url.netloc, url.path.rstrip('/'))[:8]}"
+        self.writer = BodyWriter(self.api, self.origin, definition.replay_reasoning)
+        self.secrets = [value for key, value in parse_qsl(url.query) if is_credential(key, value)]
+        if definition.api_key:
+            self.secrets.append(definition.api_key.get_secret_value())
+
+    async def connect(self, session: aiohttp.ClientSession) -> Sdk:
+        if self.sdk is None:
+            self.sdk = await asyncio.to_thread(type(self.api).open_sdk, self.definition, self.api.path, session)
+        return self.sdk
+
+
+class Target(Struct, frozen=True):
+    """A model at its endpoint."""
+
+    name: str
+    model_id: str
+    endpoint: Endpoint
+    profile: Profile
+
+
+class Exchange:
+    """One request and its reply. Whatever becomes of it, it is reported once."""
+
+    def __init__(self, target: Target, request: ModelRequest, progress: ModelProgress, shown: ShownText) -> None:
+        self._target = target
+        self._endpoint = target.endpoint
+        self._request = request
+        self._progress = progress
+        self._shown = shown if request.stream else None
+        self._assembly: Assembly | None = None
+        self._message: JsonObject = {}
+        self.began_call = False
+        """Whether the model began a call, even one that the reply does not carry."""
+
+    async def run(self, sdk: Sdk, output_cap: int, patience: float | None) -> Reply:
+        """`patience` is how long to wait without progress. Raises `Failure`."""
+        target, endpoint, request = self._target, self._endpoint, self._request
+        options = endpoint.api.options(request, target.profile, output_cap)
+        content = endpoint.writer.write(target.model_id, request.prompt, request.transcript, options)
+        at, started, outcome = time.time(), time.perf_counter(), "cancelled"
+        try:
+            reply = await (self._watched(sdk, content, patience) if patience else self._send(sdk, content, None))
+        except Failure as failure:
+            outcome = failure.kind
+            (endpoint.breaker.failed if failure.is_outage else endpoint.breaker.succeeded)()
+            raise
+        else:
+            outcome = "ok"
+            endpoint.breaker.succeeded()
+            return reply
+        finally:
+            seconds = time.perf_counter() - started
+            usage = endpoint.api.usage(self._assembly.message if self._assembly else self._message)
+            endpoint.metrics.model_request(endpoint.name, target.model_id, outcome, seconds)
+            self._progress.attempted(ModelAttempt(target.name, at, seconds, outcome, usage))
+
+    async def _watched(self, sdk: Sdk, content: bytes, patience: float) -> Reply:
+        try:
+            async with asyncio.timeout(None) as timeout:
+                watchdog = Watchdog(timeout, patience)
+                try:
+                    return await self._send(sdk, content, watchdog)
+                finally:
+                    watchdog.stop()
+        except TimeoutError:
+            raise Failure("stalled", f"nothing came for {patience:.3g} s") from None
+
+    async def _send(self, sdk: Sdk, content: bytes, watchdog: Watchdog | None) -> Reply:
+        api = self._endpoint.api
+        body = await sdk.post(content)
+        try:
+            # A server may ignore `stream` either way, so its content type has the last word.
+            if "event-stream" in body.content_type or (self._request.stream and "json" not in body.content_type):
+                self._assembly = api.assembly()
+                self._message = await read_stream(body, self._assembly, self._shown, watchdog)
+                if not body.at_end():
+                    await wait_for_end(body)
+            else:
+                self._message = await read_plain(body)
+            draft = api.draft(self._message)
+            self.began_call = bool(draft.calls)
+            used_ids = self._request.transcript.wire_ids
+            return mend(api, self._message, draft, self._target.name, self._endpoint.origin, used_ids)
+        except (aiohttp.ClientError, OSError) as error:
+            raise Failure("cut_short", type(error).__name__) from None
+        except _WRONG_SHAPE:
+            raise Failure("malformed") from None
+        finally:
+            body.release()

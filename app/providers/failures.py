@@ -1,0 +1,150 @@
+"""What went wrong with one request, and what may be done about it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from app.core.jsontext import BadJson, loads
+from app.core.retry import read_retry_after
+
+Code = Literal[
+    "model_unavailable",
+    "model_rate_limited",
+    "model_quota",
+    "model_timeout",
+    "model_auth",
+    "model_rejected",
+    "content_refused",
+    "context_overflow",
+]
+Remedy = Literal["retry", "fall_back", "drop_reasoning", "none"]
+
+_KINDS: dict[str, tuple[Code, Remedy, str]] = {
+    "connection_failed": ("model_unavailable", "retry", "the connection failed"),
+    "server_error": ("model_unavailable", "retry", "the provider failed"),
+    "cut_short": ("model_unavailable", "retry", "the stream ended before the reply did"),
+    "stalled": ("model_timeout", "retry", "the reply made no progress"),
+    "timeout": ("model_timeout", "retry", "the provider timed out"),
+    "malformed": ("model_unavailable", "retry", "the reply is not in the form of this endpoint's API"),
+    "too_large": ("model_unavailable", "fall_back", "the reply is too large"),
+    "breaker_open": ("model_unavailable", "fall_back", "the endpoint keeps failing, so it is not being asked"),
+    "bad_generation": ("model_unavailable", "retry", "the model's output did not match a tool's schema"),
+    "conflict": ("model_unavailable", "retry", "the provider reported a conflict"),
+    "rate_limited": ("model_rate_limited", "retry", "the provider's rate limit was reached"),
+    "quota": ("model_quota", "fall_back", "the account's quota or credit is spent"),
+    "auth": ("model_auth", "none", "the provider refused the API key, or its access to this model"),
+    "context_overflow": ("context_overflow", "none", "the conversation is too long for the model"),
+    "content_refused": ("content_refused", "none", "the provider refused the content"),
+    "reasoning_refused": ("model_rejected", "drop_reasoning", "the provider refused earlier reasoning"),
+    "redirected": ("model_rejected", "none", "the server redirects, so `base_url` must name the final address"),
+    "rejected": ("model_rejected", "none", "the provider rejected the request"),
+}
+_OUTAGES = frozenset({"connection_failed", "server_error", "cut_short", "stalled", "timeout"})
+
+_KIND_BY_CODE = {
+    code: kind
+    for kind, codes in {
+        "quota": "insufficient_quota credit_balance_exhausted billing_error billing_not_active "
+        "billing_hard_limit_reached enforced_spend_limit_reached contract_spend_limit_reached "
+        "organization_spend_limit_exceeded project_spend_limit_exceeded organization_usage_limit_exceeded "
+        "api_key_spend_limit_exceeded",
+        "auth": "authentication_error permission_error invalid_api_key",
+        "context_overflow": "context_length_exceeded exceed_context_size_error request_too_large",
+        "content_refused": "invalid_prompt bio_policy cyber_policy misalignment_policy_violation content_filter "
+        "content_policy_violation",
+        "reasoning_refused": "invalid_encrypted_content",
+        "bad_generation": "tool_use_failed",
+        "rate_limited": "rate_limit_error rate_limit_exceeded slow_down",
+        "timeout": "timeout_error",
+    }.items()
+    for code in codes.split()
+}
+_KIND_BY_STATUS = {
+    401: "auth",
+    402: "quota",
+    403: "auth",
+    408: "timeout",
+    409: "conflict",
+    413: "context_overflow",
+    429: "rate_limited",
+    504: "timeout",
+}
+# These come as a plain 400 or 404 with no code of their own, so only the wording tells them apart.
+_KIND_BY_WORDING = {
+    "quota": r"specified API usage limits|credit balance is too low",
+    "auth": r"(incorrect|invalid) (x-)?api.key|api key (is )?(not valid|invalid)",
+    "context_overflow": r"prompt is too long|maximum (context|prompt) length"
+    r"|exceeds? .{0,30}context (window|size|limit)",
+    "content_refused": r"content (filtering|management) policy",
+    "reasoning_refused": r"invalid .?signature|thought.signature|thinking. blocks .{0,60}cannot be modified"
+    r"|encrypted.content|'rs_|reasoning_content|'reasoning' is unsupported",
+}
+
+
+class Failure(Exception):
+    """`kind` is a fixed code, fit for a metric. `detail` may be the provider's text, not yet scrubbed or cut."""
+
+    def __init__(self, kind: str, detail: str = "", *, status: int | None = None) -> None:
+        super().__init__(kind)
+        self.kind = kind
+        self.code, self.remedy, self._summary = _KINDS[kind]
+        self.is_outage = kind in _OUTAGES
+        self.status = status
+        self.retry_after: float | None = None
+        # Providers quote a part of the key that they refuse.
+        self.detail = "" if kind == "auth" else detail
+
+    def describe(self, secrets: list[str]) -> str:
+        detail = self.detail
+        for secret in secrets:
+            detail = detail.replace(secret, "***")
+        detail = " ".join(detail[:400].encode(errors="replace").decode().split())
+        return self._summary + (f" (HTTP {self.status})" if self.status else "") + (f": {detail}" if detail else ".")
+
+
+def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    try:
+        document = loads(body)
+    except BadJson:
+        document = {}
+    failure = from_document(document, status)
+    failure.retry_after = read_retry_after(headers)
+    if failure.remedy == "retry" and headers.get("x-should-retry") == "false":
+        failure.remedy = "fall_back"
+    elif failure.kind == "rejected" and headers.get("x-should-retry") == "true":
+        failure.remedy = "retry"
+    return failure
+
+
+def from_document(document: Any, status: int | None = None) -> Failure:
+    """Reads an error of any of the APIs. Without `status`, it came inside a 200."""
+    if isinstance(document, list) and document:
+        document = document[0]
+    document = document if isinstance(document, dict) else {}
+    error = document["error"] if isinstance(document.get("error"), dict) else document
+    said = (error.get("message"), error.get("error"), error.get("detail"))
+    message = next((text for text in said if isinstance(text, str)), "")
+    details = error["details"] if isinstance(error.get("details"), dict) else {}
+    codes = [code for code in (details.get("error_code"), error.get("code"), error.get("type")) if type(code) is str]
+    return Failure(_kind(status or _implied_status(error, codes), codes, message), message, status=status)
+
+
+def _implied_status(error: dict[str, Any], codes: list[str]) -> int:
+    for stated in (error.get("status_code"), error.get("code")):
+        if type(stated) is int and 400 <= stated < 600:
+            return stated
+    return 400 if re.search("invalid|image|not_found", " ".join(codes)) else 500
+
+
+def _kind(status: int, codes: list[str], message: str) -> str:
+    if status == 401:
+        return "auth"
+    named = [_KIND_BY_CODE[code] for code in codes if code in _KIND_BY_CODE]
+    if named:
+        return "quota" if "quota" in named else named[0]
+    if status in _KIND_BY_STATUS:
+        return _KIND_BY_STATUS[status]
+    if status >= 500:
+        return "server_error"
+    worded = (kind for kind, pattern in _KIND_BY_WORDING.items() if re.search(pattern, message[:2000], re.IGNORECASE))
+    return next(worded, "redirected" if status < 400 else "rejected")

@@ -1,0 +1,96 @@
+"""The requests that it takes to get one reply: retries, second tries and fallbacks."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import pairwise
+
+from msgspec.structs import replace
+
+from app.core.models import ModelFailed, ModelProgress, ModelRequest
+from app.core.retry import retry_delay
+from app.core.transcript import Reply
+from app.providers.endpoint import Endpoint, Exchange, Target
+from app.providers.failures import Failure
+from app.providers.reading import ShownText
+from app.providers.sdks import Sdk
+
+CAP_GROWTH = 4
+
+
+class Inquiry:
+    def __init__(
+        self, request: ModelRequest, progress: ModelProgress, connect: Callable[[Endpoint], Awaitable[Sdk]]
+    ) -> None:
+        self._request = request
+        self._progress = progress
+        self._connect = connect
+        self._shown = ShownText(progress)
+        self._dropped_reasoning = False
+
+    async def run(self, targets: Sequence[Target]) -> Reply:
+        for target, fallback in pairwise([*targets, None]):
+            assert target
+            try:
+                reply = await self._ask_for_enough(target, has_fallback=fallback is not None)
+                break
+            except Failure as failure:
+                if fallback is None or failure.remedy not in ("retry", "fall_back"):
+                    message = f"{target.name}: {failure.describe(target.endpoint.secrets)}"
+                    raise ModelFailed(failure.code, message, failure.retry_after) from None
+                target.endpoint.metrics.fallback(target.name, fallback.name)
+        if reply.stop == "refusal":
+            self._shown.withdraw()
+        if self._request.stream:
+            self._shown.settle(reply.text)
+        return replace(reply, dropped_reasoning=True) if self._dropped_reasoning else reply
+
+    async def _ask_for_enough(self, target: Target, has_fallback: bool) -> Reply:
+        """Tries once more, with more room, if the cap cut a call or left nothing to show."""
+        profile, chosen_cap = target.profile, self._request.max_output_tokens
+        cap = profile.within_limit(chosen_cap or profile.output_cap)
+        reply, began_call = await self._ask(target, cap, has_fallback)
+        if reply.stop != "max_tokens" or chosen_cap or (reply.text and not began_call):
+            return reply
+        self._shown.withdraw()
+        target.endpoint.metrics.retry("model", target.endpoint.name, "max_tokens")
+        try:
+            reply, _ = await self._ask(target, profile.within_limit(cap * CAP_GROWTH), has_fallback)
+        except Failure as failure:
+            # If the model has no more room to give, the first reply is the true outcome.
+            if failure.kind not in ("rejected", "context_overflow"):
+                raise
+        return reply
+
+    async def _ask(self, target: Target, cap: int, has_fallback: bool) -> tuple[Reply, bool]:
+        endpoint, failures = target.endpoint, 0
+        sdk = endpoint.sdk or await self._connect(endpoint)
+        while endpoint.breaker.admit():
+            exchange = Exchange(target, self._request, self._progress, self._shown)
+            try:
+                return await exchange.run(sdk, cap, self._patience(endpoint, has_fallback)), exchange.began_call
+            except Failure as failure:
+                self._shown.withdraw()
+                if failure.remedy == "drop_reasoning" and endpoint.writer.may_send_reasoning(self._request.transcript):
+                    self._request = replace(self._request, transcript=self._request.transcript.without_reasoning())
+                    self._dropped_reasoning, delay = True, 0.0
+                else:
+                    failures += 1
+                    wait = retry_delay(failures, self._request.deadline, failure.retry_after)
+                    # A second stall would use up the time that the fallback needs.
+                    is_futile = endpoint.breaker.is_open or (failure.kind == "stalled" and has_fallback)
+                    if failure.remedy != "retry" or wait is None or is_futile:
+                        raise
+                    delay = wait
+                endpoint.metrics.retry("model", endpoint.name, failure.kind)
+            await asyncio.sleep(delay)
+        refusal = Failure("breaker_open")
+        refusal.retry_after = endpoint.breaker.seconds_to_probe
+        raise refusal
+
+    def _patience(self, endpoint: Endpoint, has_fallback: bool) -> float | None:
+        idle_seconds = endpoint.definition.idle_seconds
+        if self._request.stream:
+            return idle_seconds
+        # A plain reply shows no progress until it is whole, so it is given up only for a fallback's sake.
+        return max(idle_seconds, (self._request.deadline - time.time()) / 2) if has_fallback else None

@@ -1,0 +1,134 @@
+"""Reads a reply, plain or streamed, into the provider's final message."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+import aiohttp
+
+from app.core.jsontext import JsonObject, loads, well_formed
+from app.core.models import ModelProgress
+from app.providers.api import Assembly
+from app.providers.documents import STRICT_ERRORS, decode_leniently, decode_strictly
+from app.providers.failures import Failure
+from app.providers.sse import MAX_EVENT_BYTES, EventParser
+from app.providers.transport import Body
+
+MAX_STREAM_BYTES = 128 * 2**20
+_GOODBYE_SECONDS = 0.25
+
+
+class ShownText:
+    """The text that the caller has been given for this reply."""
+
+    def __init__(self, progress: ModelProgress) -> None:
+        self._progress = progress
+        self._shown: list[str] = []
+        self._half_pair = ""
+
+    def add(self, text: str) -> None:
+        if self._half_pair or not text.isascii():
+            text, self._half_pair = self._half_pair + text, ""
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self._half_pair = text[:-1], text[-1]
+            text = well_formed(text)
+        if text:
+            self._shown.append(text)
+            self._progress.text(text)
+
+    def withdraw(self) -> None:
+        self._half_pair = ""
+        if self._shown:
+            self._shown.clear()
+            self._progress.reset()
+
+    def settle(self, text: str) -> None:
+        """Makes what was shown add up to `text`."""
+        shown, self._half_pair = "".join(self._shown), ""
+        if not text.startswith(shown):
+            self.withdraw()
+            shown = ""
+        self.add(text[len(shown) :])
+
+
+class Watchdog:
+    """Trips `timeout` after `seconds` without progress. Progress only notes the time, and moves no timer."""
+
+    def __init__(self, timeout: asyncio.Timeout, seconds: float) -> None:
+        self._timeout = timeout
+        self._seconds = seconds
+        self._loop = asyncio.get_running_loop()
+        self._progress_at = self._loop.time()
+        self._timer = self._loop.call_later(seconds, self._check)
+
+    def note_progress(self) -> None:
+        self._progress_at = self._loop.time()
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        now = self._loop.time()
+        if (left := self._progress_at + self._seconds - now) > 0:
+            self._timer = self._loop.call_later(left, self._check)
+        else:
+            self._timeout.reschedule(now)
+
+
+async def read_plain(body: Body) -> JsonObject:
+    data = await body.read_up_to(MAX_EVENT_BYTES)
+    if len(data) > MAX_EVENT_BYTES:
+        raise Failure("too_large", f"it is over {MAX_EVENT_BYTES >> 20} MiB")
+    try:
+        return decode_strictly(data)
+    except STRICT_ERRORS:
+        return _well_formed(decode_leniently(data))
+
+
+async def read_stream(body: Body, assembly: Assembly, shown: ShownText | None, watchdog: Watchdog | None) -> JsonObject:
+    parser, size, was_strict = EventParser(), 0, True
+    while not assembly.has_ended:
+        chunk = await body.read_some()
+        if (size := size + len(chunk)) > MAX_STREAM_BYTES:
+            raise Failure("too_large", f"the stream is over {MAX_STREAM_BYTES >> 20} MiB")
+        # At the end, the blank line completes an event that the server left open.
+        is_progress, is_strict = _add_events(assembly, parser.feed(chunk or b"\n\n"))
+        was_strict &= is_strict
+        if is_progress and watchdog:
+            watchdog.note_progress()
+        if shown and assembly.deltas:
+            shown.add("".join(assembly.deltas))
+        assembly.deltas.clear()
+        if not chunk:
+            break
+    if not assembly.finish():
+        raise Failure("cut_short")
+    return assembly.message if was_strict else _well_formed(assembly.message)
+
+
+async def wait_for_end(body: Body) -> None:
+    """A connection is reused only once its body has ended, which may be a packet after the last event."""
+    with suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(_GOODBYE_SECONDS):
+            await body.read_up_to(1024)
+
+
+def _add_events(assembly: Assembly, events: list[bytes]) -> tuple[bool, bool]:
+    """Whether any was progress, and whether all were strict JSON."""
+    is_progress, is_strict = False, True
+    for data in events:
+        if data == b"[DONE]":
+            assembly.end_of_data()
+        elif data:
+            try:
+                event = decode_strictly(data)
+            except STRICT_ERRORS:
+                event, is_strict = decode_leniently(data), False
+            is_progress |= assembly.add(event)
+        if assembly.has_ended:
+            break
+    return is_progress, is_strict
+
+
+def _well_formed(message: JsonObject) -> JsonObject:
+    return dict(loads(json.dumps(message)))

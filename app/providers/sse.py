@@ -1,0 +1,43 @@
+"""Server-sent events, parsed as bytes: a character split between reads, or U+2028, cannot break a line."""
+
+from codecs import BOM_UTF8
+
+from app.providers.failures import Failure
+
+MAX_EVENT_BYTES = 16 * 2**20
+
+
+class EventParser:
+    __slots__ = ("_after_cr", "_data", "_held", "_unfinished")
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+        self._data: list[bytes] = []
+        self._held = 0
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that `chunk` completes. Every API repeats an event's name in its data."""
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        if b"\r" in chunk:
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        self._held += len(chunk)
+        if self._held > MAX_EVENT_BYTES:
+            raise Failure("too_large", f"one event is over {MAX_EVENT_BYTES >> 20} MiB")
+        self._unfinished.append(chunk)
+        if b"\n" not in chunk:
+            return []
+        *lines, rest = b"".join(self._unfinished).removeprefix(BOM_UTF8).split(b"\n")
+        self._unfinished = [rest]
+        events, data = [], self._data
+        for line in lines:
+            if line[:5] == b"data:":
+                data.append(line[5:])
+            elif data and not line:
+                events.append(b"\n".join(data).strip())
+                data.clear()
+        if events or not data:
+            self._held = len(rest) + sum(map(len, data))
+        return events

@@ -1,0 +1,21 @@
+import pytest
+
+from app.core import retry
+from tests.providers.wire import APIS, open_wire
+
+
+@pytest.fixture
+async def wire(monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.001)
+    async with open_wire() as opened:
+        yield opened
+
+
+@pytest.fixture(params=APIS)
+def api(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["plain", "stream"])
+def stream(request):
+    return request.param

@@ -1,0 +1,148 @@
+"""A server that answers with exact bytes, and a caller that checks the port's promises on every reply."""
+
+import asyncio
+import json
+import time
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from app.core.definitions.endpoint import EndpointDefinition
+from app.core.models import ModelRequest, Prompt, ToolOffer
+from app.core.records import Codec
+from app.core.transcript import Reply, Result, Step, Transcript, UserMessage
+from app.providers.gateway import ModelGateway
+from app.telemetry.metrics import Metrics
+
+APIS = ("anthropic", "responses", "chat")
+KEY = "sk-marker-0123456789"
+LOOKUP = ToolOffer("lookup", "Look up an order.", {"type": "object", "properties": {"id": {"type": "string"}}})
+PROMPT = Prompt("Be brief.", [LOOKUP])
+STORED = Codec(Reply)
+
+
+@dataclass
+class Answer:
+    """`pieces` are bytes to write, or coroutine functions that get the response and its connection."""
+
+    pieces: list
+    status: int = 200
+    content_type: str = "application/json"
+    headers: dict = field(default_factory=dict)
+
+
+def plain(document, status=200, **headers):
+    body = document if isinstance(document, bytes) else json.dumps(document).encode()
+    return Answer([body], status, headers={name.replace("_", "-"): value for name, value in headers.items()})
+
+
+def events(*items):
+    def piece(item):
+        if isinstance(item, dict | str):
+            return f"data: {item if isinstance(item, str) else json.dumps(item)}\n\n".encode()
+        return item
+
+    return Answer([piece(item) for item in items], content_type="text/event-stream")
+
+
+class Progress:
+    def __init__(self):
+        self.deltas, self.resets, self.attempts = [], 0, []
+        self.has_text = asyncio.Event()
+
+    def text(self, delta):
+        assert delta.encode()
+        self.deltas.append(delta)
+        self.has_text.set()
+
+    def reset(self):
+        self.deltas.clear()
+        self.resets += 1
+
+    def attempted(self, attempt):
+        self.attempts.append(attempt)
+
+    @property
+    def outcomes(self):
+        return [attempt.outcome for attempt in self.attempts]
+
+
+class Wire:
+    """Has one endpoint for each API, named after it. The last answer that was queued repeats."""
+
+    def __init__(self):
+        self.answers, self.requests, self.bodies = [], [], []
+        self.metrics = Metrics()
+        self.hung_up = asyncio.Event()
+
+    async def handle(self, request):
+        self.bodies.append(await request.read())
+        self.requests.append(request)
+        answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
+        response = web.StreamResponse(status=answer.status, headers={"content-type": answer.content_type})
+        response.headers.update(answer.headers)
+        try:
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                for piece in answer.pieces:
+                    await (response.write(piece) if isinstance(piece, bytes) else piece(response, request.transport))
+                    await asyncio.sleep(0)
+        except asyncio.CancelledError:
+            self.hung_up.set()
+            raise
+        return response
+
+    @property
+    def sent(self):
+        return json.loads(self.bodies[-1])
+
+    async def ask(self, models, *answers, transcript=None, prompt=PROMPT, progress=None, **options):
+        if answers:
+            self.answers = list(answers)
+        self.progress = progress or Progress()
+        options.setdefault("stream", "event-stream" in self.answers[0].content_type)
+        options.setdefault("deadline", time.time() + 60)
+        names = [model if ":" in model else f"{model}:some-model" for model in models.split()]
+        request = ModelRequest(models=names, prompt=prompt, transcript=transcript or conversation(), **options)
+        reply = await self.models.ask(request, self.progress)
+        assert "".join(self.progress.deltas) == (reply.text if request.stream else "")
+        assert bool(reply.calls) == (reply.stop == "tool_use")
+        return STORED.decode(STORED.encode(reply))
+
+    def metric(self, name, **labels):
+        return self.metrics.registry.get_sample_value(f"toolgate_{name}", labels)
+
+
+def conversation(*items):
+    """A user's message and then `items`: text is the user's, and a reply gets a result for each call."""
+    transcript = Transcript()
+    for item in ("Hello", *items):
+        extend(transcript, item)
+    return transcript
+
+
+def extend(transcript, item):
+    if isinstance(item, str):
+        transcript.add(UserMessage(item))
+    else:
+        transcript.add(Step(item, tuple(Result(f"result {n}", False) for n in range(len(item.calls)))))
+
+
+@asynccontextmanager
+async def open_wire(suffix="", **settings):
+    wire = Wire()
+    app = web.Application(client_max_size=2**26)
+    app.router.add_post("/{path:.*}", wire.handle)
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    wire.url = f"http://localhost:{runner.addresses[0][1]}"
+    settings = {"base_url": wire.url + suffix, "api_key": KEY} | settings
+    endpoints = {api: EndpointDefinition(api=api, **settings) for api in APIS}
+    endpoints |= {f"other-{api}": definition for api, definition in endpoints.items()}
+    try:
+        async with ModelGateway(endpoints, wire.metrics) as wire.models:
+            yield wire
+    finally:
+        await runner.cleanup()
