@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from typing import Any
 
 import msgspec
@@ -16,3 +17,17 @@ def random_id(size: int = 12) -> str:
 def digest(*parts: Any) -> str:
     """A stable 128-bit name for JSON values. The parts cannot run into each other, and key order does not count."""
     return hashlib.blake2b(_canonical(parts), digest_size=16).hexdigest()
+
+
+def new_turn_id(journal: str) -> str:
+    """A turn's id holds its journal's name, so that finding a turn needs no index."""
+    return f"turn_{journal}{random_id(6)}"
+
+
+def new_approval_id(journal: str) -> str:
+    return f"appr_{journal}{random_id(6)}"
+
+
+def journal_of(turn_or_approval_id: str) -> str | None:
+    match = re.fullmatch(r"(?:turn|appr)_([0-9a-f]{32})[0-9a-f]{12}", turn_or_approval_id)
+    return match[1] if match else None

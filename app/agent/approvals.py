@@ -1,0 +1,33 @@
+"""The entries with which people, or the clock, answer a paused turn."""
+
+from app.agent.state import Turn
+from app.core.calls import Outcome, failure
+from app.core.entries import ApprovalDecided, CallFinished, Entry, TurnEnded
+
+_DENIALS = {
+    "refused": "Approval was refused, so nothing was done. Do not ask again unless the user does.",
+    "expired": "Nobody approved this in time, so nothing was done.",
+    "withdrawn": "The user moved on without approving this, so nothing was done.",
+}
+
+
+def denial(decision: ApprovalDecided) -> Outcome:
+    reason = f" The reason given: {decision.reason}" if decision.reason else ""
+    return failure("denied", _DENIALS[decision.verdict] + reason)
+
+
+def expiries(turn: Turn, now: float) -> list[ApprovalDecided]:
+    return [
+        ApprovalDecided(at=now, call_id=asked.call_id, verdict="expired", by="gateway")
+        for asked in turn.pending_approvals
+        if asked.expires_at <= now
+    ]
+
+
+def withdrawal(turn: Turn, now: float, by: str, stop_reason: str) -> list[Entry]:
+    """Denies all that is pending, and ends the turn."""
+    entries: list[Entry] = []
+    for asked in turn.pending_approvals:
+        decision = ApprovalDecided(at=now, call_id=asked.call_id, verdict="withdrawn", by=by)
+        entries += [decision, CallFinished(at=now, call_id=asked.call_id, outcome=denial(decision))]
+    return [*entries, TurnEnded(at=now, status="cancelled", stop_reason=stop_reason)]

@@ -1,0 +1,220 @@
+"""A call's stages: look up, validate and bind, check, approve, send. Each call gets exactly one result."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from app.agent.approvals import denial
+from app.agent.run import Run
+from app.agent.state import CallState
+from app.core.calls import (
+    Backend,
+    Backends,
+    CallContext,
+    CallRefused,
+    Outcome,
+    PreparedCall,
+    Tool,
+    failure,
+    unknown_outcome,
+)
+from app.core.definitions.backend import mask_url
+from app.core.definitions.tool import Approver
+from app.core.entries import ApprovalAsked, CallChecked, CallFinished, CallStarted, EscalationRaised
+from app.core.escalations import Escalation, EscalationQueue, same_call
+from app.core.ids import digest, new_approval_id
+from app.core.releases import Definitions
+from app.telemetry.logs import log
+from app.telemetry.metrics import Metrics
+
+_TOOLS_NAMED_IN_AN_ERROR = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Dispatcher:
+    definitions: Definitions
+    backends: Backends
+    escalations: EscalationQueue
+    metrics: Metrics
+
+    async def run_calls(self, run: Run, calls: list[CallState]) -> None:
+        await run.flush()
+        if run.cancelled:
+            return
+        await run.insist(self.definitions.sync)
+        if len(calls) == 1 or not run.turn.started.parallel_tool_calls:
+            await self._run_call(run, calls[0])
+            return
+        # Siblings are awaited even if one raises: a write in flight is never abandoned.
+        for error in await asyncio.gather(*[self._run_call(run, state) for state in calls], return_exceptions=True):
+            if error:
+                raise error
+
+    async def close_calls(self, run: Run, calls: list[CallState], reason: str) -> None:
+        not_run = failure("not_run", f"The turn ended first ({reason}), so this was not done.")
+        for state in calls:
+            await self._finish(run, state, unknown_outcome() if state.may_have_taken_effect else not_run, 0)
+
+    async def _run_call(self, run: Run, state: CallState) -> None:
+        began = time.perf_counter()
+        try:
+            outcome = await (self._recover(run, state) if state.may_have_taken_effect else self._make(run, state))
+        except CallRefused as refused:
+            outcome = refused.outcome
+        if outcome:
+            await self._finish(run, state, outcome, time.perf_counter() - began)
+
+    async def _make(self, run: Run, state: CallState) -> Outcome | None:
+        """None leaves the call open: it waits for approval, or it is a read that was interrupted."""
+        if state.decision and state.decision.verdict != "approved":
+            return denial(state.decision)
+        call, backend = await self._prepare(run, state)
+        definition = call.tool.definition
+        effect = definition.resolved_effect
+        approver = definition.approver if call.tool.needs_approval(call.arguments) else None
+        fingerprint = _fingerprint(call, backend) if approver or state.approval or effect != "read" else ""
+        if state.approval and state.approval.fingerprint != fingerprint:
+            return failure("denied", "The tool changed after approval was asked, so nothing was done. Call it again.")
+        if effect != "read" and await self._unresolved_twin(run, call):
+            message = "The same call was sent earlier, with an unknown outcome. It waits until a person has checked."
+            return failure("outcome_unknown", message)
+        if definition.check_with:
+            checked = await self._check(run, state, call, definition.check_with)
+            if checked is None or checked.error:
+                return checked and Outcome(checked.content, checked.error)
+        if approver and not state.approval:
+            return self._ask_approval(run, state, call, approver, fingerprint)
+        run.note(
+            CallStarted(
+                at=time.time(),
+                call_id=state.call.id,
+                backend=backend.name,
+                effect=effect,
+                arguments=call.arguments,
+                fingerprint=fingerprint,
+                exposed=definition.expose_result,
+            )
+        )
+        if effect == "read":
+            return await run.unless_interrupted(self.backends.send(call, backend, _context(run, state)))
+        await run.flush()
+        return await run.wait_for(self.backends.send(call, backend, _context(run, state)))
+
+    async def _recover(self, run: Run, state: CallState) -> Outcome:
+        """A dead worker may have sent it. Only the very same request, with the same key, may go again."""
+        if not state.started or state.started.effect != "idempotent":
+            return unknown_outcome()
+        try:
+            call, backend = await self._prepare(run, state)
+        except CallRefused:
+            return unknown_outcome()
+        if _fingerprint(call, backend) != state.started.fingerprint:
+            return unknown_outcome()
+        return await run.wait_for(self.backends.send(call, backend, _context(run, state, sent_before=True)))
+
+    async def _prepare(self, run: Run, state: CallState) -> tuple[PreparedCall, Backend]:
+        started = run.turn.started
+        if (tool := self.definitions.live_tool(state.call.name, granted_to=started.agent)) is None:
+            shown = self.definitions.prompt(started.agent, started.release).tools[:_TOOLS_NAMED_IN_AN_ERROR]
+            usable = [offer.name for offer in shown if self.definitions.live_tool(offer.name, granted_to=started.agent)]
+            raise CallRefused("unknown_tool", f"There is no such tool. You can use: {', '.join(usable) or 'none'}.")
+        if state.call.problem:
+            raise CallRefused("invalid_arguments", state.call.problem)
+        return tool.prepare(tool.from_model(state.call.arguments), started.caller), await self._backend(run, tool)
+
+    async def _backend(self, run: Run, tool: Tool) -> Backend:
+        backend = await run.insist(lambda: self.definitions.live_backend(tool.definition.backend))
+        if backend is None:
+            raise CallRefused("unavailable", "The tool's backend is not set up. Nothing was sent.")
+        return backend
+
+    async def _unresolved_twin(self, run: Run, call: PreparedCall) -> str | None:
+        caller = run.turn.started.caller
+        name = same_call(caller.source, caller.user, call.tool.name, call.arguments)
+        return await run.insist(lambda: self.escalations.unresolved(name))
+
+    async def _check(self, run: Run, state: CallState, call: PreparedCall, name: str) -> Outcome | None:
+        if (tool := self.definitions.live_tool(name)) is None:
+            raise CallRefused("unavailable", "The check that guards this tool is missing. Nothing was sent.")
+        wanted = tool.declared - tool.definition.bind.keys()
+        arguments = {key: value for key, value in call.arguments.items() if key in wanted}
+        check, backend = tool.prepare(arguments, run.turn.started.caller), await self._backend(run, tool)
+        if outcome := await run.unless_interrupted(self.backends.send(check, backend, _context(run, state))):
+            attempts, error = outcome.attempts, outcome.error
+            run.note(CallChecked(at=time.time(), call_id=state.call.id, tool=name, attempts=attempts, error=error))
+        return outcome
+
+    def _ask_approval(
+        self, run: Run, state: CallState, call: PreparedCall, approver: Approver, fingerprint: str
+    ) -> Outcome | None:
+        now = time.time()
+        run.note(
+            ApprovalAsked(
+                at=now,
+                call_id=state.call.id,
+                approval_id=new_approval_id(run.journal.name),
+                approver=approver,
+                arguments=call.arguments,
+                fingerprint=fingerprint,
+                expires_at=now + call.tool.definition.approval_ttl_seconds,
+            )
+        )
+        return None
+
+    async def _finish(self, run: Run, state: CallState, outcome: Outcome, seconds: float) -> None:
+        tool = self.definitions.live_tool(state.call.name)
+        backend = state.started.backend if state.started else tool.definition.backend if tool else "(none)"
+        label = state.call.name if tool or state.started else "(unknown)"
+        self.metrics.tool_call(backend, label, outcome.error or "ok", seconds)
+        raised = None
+        if outcome.error == "forbidden" or (outcome.error == "outcome_unknown" and state.started):
+            raised = EscalationRaised(f"esc_{digest(state.call.id, outcome.error)}", outcome.error)
+            escalation = _escalation(run, state, raised, backend)
+            # First the queue and then the journal: a crash in between repeats this, and the other order would lose it.
+            await run.insist(lambda: self.escalations.open(escalation))
+        run.note(
+            CallFinished(at=time.time(), call_id=state.call.id, outcome=outcome, seconds=seconds, escalation=raised)
+        )
+        if state.may_have_taken_effect:
+            try:
+                await run.flush()
+            except Exception:
+                # The next worker will call this outcome unknown, and the operator who resolves it needs this line.
+                log.error("write_not_journalled", call_id=state.call.id, tool=label, outcome=outcome.error or "ok")
+                raise
+
+
+def _fingerprint(call: PreparedCall, backend: Backend) -> str:
+    definition = call.tool.definition
+    options = {"backend", "http", "effect", "approval", "input_schema"}
+    request = definition.model_dump(mode="json", include=options, exclude_defaults=True)
+    return digest(request, mask_url(backend.definition.base_url), call.arguments)
+
+
+def _context(run: Run, state: CallState, *, sent_before: bool = False) -> CallContext:
+    return CallContext(
+        caller=run.turn.started.caller,
+        idempotency_key=state.call.id,
+        traceparent=run.turn.started.traceparent,
+        deadline=run.turn.deadline,
+        may_send=run.may_send,
+        sent_before=sent_before,
+    )
+
+
+def _escalation(run: Run, state: CallState, raised: EscalationRaised, backend: str) -> Escalation:
+    started = run.turn.started
+    return Escalation(
+        id=raised.id,
+        at=time.time(),
+        reason=raised.reason,
+        tool=state.call.name,
+        backend=backend,
+        arguments=state.started.arguments if state.started else state.call.arguments,
+        shown_arguments=state.call.arguments,
+        call_id=state.call.id,
+        turn_id=started.turn_id,
+        conversation_id=started.conversation_id,
+        source=started.caller.source,
+        user=started.caller.user,
+    )

@@ -1,0 +1,99 @@
+"""A turn's state, as the turn that callers see."""
+
+from app.agent.state import CallState, Turn
+from app.core.entries import ApprovalAsked, ModelAsked, Problem
+from app.core.views import ApprovalView, ErrorView, ToolCallView, TurnView, UsageView, timestamp
+
+
+def turn_view(turn: Turn) -> TurnView:
+    reply, ended, states = turn.reply, turn.ended, turn.calls.values()
+    view: TurnView = {
+        "conversation_id": turn.started.conversation_id,
+        "turn_id": turn.id,
+        "turn": turn.number,
+        "status": ended.status if ended else "awaiting_approval" if turn.paused else "running",
+        "stop_reason": ended.stop_reason if ended else "approval" if turn.paused else None,
+        "reply": reply.text if reply else "",
+        "output": None,
+        "tool_calls": [call_view(state) for state in states],
+        "approvals": [approval_view(turn, asked) for asked in turn.pending_approvals],
+        "escalations": [
+            {"id": raised.id, "tool": state.call.name, "reason": raised.reason}
+            for state in states
+            if state.finished and (raised := state.finished.escalation)
+        ],
+        "usage": _usage_view(turn),
+        "model": reply.model if reply else None,
+        "release": turn.started.release,
+    }
+    if turn.problem:
+        view["error"] = _error_view(turn.problem)
+    return view
+
+
+def failed_view(turn: Turn, problem: Problem) -> TurnView:
+    """For a caller whose turn this replica can no longer see through. The journal may yet say otherwise."""
+    return turn_view(turn) | {"status": "failed", "stop_reason": "error", "error": _error_view(problem)}
+
+
+def call_view(state: CallState) -> ToolCallView:
+    finished = state.finished
+    view: ToolCallView = {
+        "id": state.call.id,
+        "name": state.call.name,
+        "status": "awaiting_approval" if state.pending_approval else "running",
+        "error": None,
+        "attempts": 0,
+        "duration_ms": 0,
+    }
+    if finished:
+        view["status"] = "error" if finished.outcome.error else "ok"
+        view["error"] = finished.outcome.error
+        view["attempts"] = len(finished.outcome.attempts)
+        view["duration_ms"] = round(finished.seconds * 1000)
+    if state.started and state.started.exposed:
+        view["arguments"] = state.started.arguments
+        if finished:
+            view["result"] = finished.outcome.content
+    return view
+
+
+def approval_view(turn: Turn, asked: ApprovalAsked) -> ApprovalView:
+    return {
+        "id": asked.approval_id,
+        "call_id": asked.call_id,
+        "tool": turn.calls[asked.call_id].call.name,
+        "arguments": asked.arguments,
+        "approver": asked.approver,
+        "expires_at": timestamp(asked.expires_at),
+    }
+
+
+def _error_view(problem: Problem) -> ErrorView:
+    view: ErrorView = {"code": problem.code, "message": problem.message}
+    if problem.retry_after is not None:
+        view["retry_after_seconds"] = problem.retry_after
+    return view
+
+
+def _usage_view(turn: Turn) -> UsageView:
+    view: UsageView = {
+        "input_tokens": 0,
+        "output_tokens": 0,
+        "cache_read_tokens": 0,
+        "cache_write_tokens": 0,
+        "cost_usd": None,
+    }
+    costs = []
+    for attempt in [attempt for entry in turn.entries if isinstance(entry, ModelAsked) for attempt in entry.attempts]:
+        if usage := attempt.usage:
+            view["input_tokens"] += usage.input_tokens
+            view["output_tokens"] += usage.output_tokens
+            view["cache_read_tokens"] += usage.cache_read_tokens
+            view["cache_write_tokens"] += usage.cache_write_tokens
+            costs.append(usage.cost_usd)
+        elif attempt.outcome in ("ok", "cancelled"):
+            view["unreported_requests"] = view.get("unreported_requests", 0) + 1
+    if costs and None not in costs:
+        view["cost_usd"] = round(sum(filter(None, costs)), 8)
+    return view

@@ -1,0 +1,140 @@
+"""What a conversation's journal holds. Every reply, event and trace is a view of these."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from app.core.caller import Caller
+from app.core.calls import ErrorCode, Outcome, ToolAttempt
+from app.core.definitions.tool import Approver, Effect
+from app.core.jsontext import JsonObject
+from app.core.models import ModelAttempt, ToolChoice
+from app.core.records import Codec
+from app.core.transcript import Reply
+
+Status = Literal["completed", "incomplete", "cancelled", "failed"]
+EscalationReason = Literal["forbidden", "outcome_unknown"]
+
+
+class Limits(Struct, frozen=True, omit_defaults=True):
+    deadline_seconds: float
+    max_steps: int
+    max_turn_tokens: int | None = None
+
+
+class Problem(Struct, frozen=True, omit_defaults=True):
+    code: str
+    message: str
+    retry_after: float | None = None
+
+
+class Notice(Struct, frozen=True):
+    """How an operator resolved an escalation, in words for the model."""
+
+    escalation_id: str
+    text: str
+
+
+class _Entry(Struct, frozen=True, omit_defaults=True, kw_only=True, tag_field="type"):
+    at: float
+    """Unix time."""
+
+
+class TurnStarted(_Entry, frozen=True, kw_only=True, tag="turn_started"):
+    turn_id: str
+    conversation_id: str
+    caller: Caller
+    message: str
+    agent: str
+    release: str
+    prompt: str
+    """A digest of the system prompt and tools. Where it changes, earlier reasoning is no longer valid."""
+    limits: Limits
+    traceparent: str
+    tool_choice: ToolChoice = ToolChoice()
+    parallel_tool_calls: bool = True
+    notices: tuple[Notice, ...] = ()
+
+
+class ModelAsked(_Entry, frozen=True, kw_only=True, tag="model_asked"):
+    """With neither a reply nor a problem, the turn was interrupted while it waited."""
+
+    attempts: tuple[ModelAttempt, ...]
+    reply: Reply | None = None
+    problem: Problem | None = None
+
+
+class CallChecked(_Entry, frozen=True, kw_only=True, tag="call_checked"):
+    call_id: str
+    tool: str
+    attempts: tuple[ToolAttempt, ...]
+    error: ErrorCode | None = None
+
+
+class ApprovalAsked(_Entry, frozen=True, kw_only=True, tag="approval_asked"):
+    call_id: str
+    approval_id: str
+    approver: Approver
+    arguments: JsonObject
+    fingerprint: str
+    """Of the tool, its backend's address and the arguments: what is approved, and nothing else."""
+    expires_at: float
+
+
+class ApprovalDecided(_Entry, frozen=True, kw_only=True, tag="approval_decided"):
+    call_id: str
+    verdict: Literal["approved", "refused", "expired", "withdrawn"]
+    by: str
+    reason: str | None = None
+
+
+class CallStarted(_Entry, frozen=True, kw_only=True, tag="call_started"):
+    """For anything but a read, this is stored before the request is sent."""
+
+    call_id: str
+    backend: str
+    effect: Effect
+    arguments: JsonObject
+    fingerprint: str = ""
+    exposed: bool = False
+
+
+class EscalationRaised(Struct, frozen=True):
+    id: str
+    reason: EscalationReason
+
+
+class CallFinished(_Entry, frozen=True, kw_only=True, tag="call_finished"):
+    call_id: str
+    outcome: Outcome
+    seconds: float = 0
+    escalation: EscalationRaised | None = None
+
+
+class TurnPaused(_Entry, frozen=True, kw_only=True, tag="turn_paused"):
+    """Every open call waits for a person. The turn holds no lease and no task."""
+
+
+class TurnResumed(_Entry, frozen=True, kw_only=True, tag="turn_resumed"):
+    cause: Literal["approval", "takeover", "retry"]
+
+
+class TurnEnded(_Entry, frozen=True, kw_only=True, tag="turn_ended"):
+    status: Status
+    stop_reason: str
+
+
+Entry = (
+    TurnStarted
+    | ModelAsked
+    | CallChecked
+    | ApprovalAsked
+    | ApprovalDecided
+    | CallStarted
+    | CallFinished
+    | TurnPaused
+    | TurnResumed
+    | TurnEnded
+)
+
+ENTRIES: Codec[Entry] = Codec(Entry)

@@ -1,0 +1,23 @@
+"""The port to the registry, as a running turn needs it."""
+
+from typing import Protocol
+
+from app.core.calls import Backend, Tool
+from app.core.definitions.agent import AgentDefinition
+from app.core.models import Prompt
+
+
+class Definitions(Protocol):
+    async def sync(self) -> None:
+        """Catches up with the store. The methods that say `live` answer from what was last read."""
+
+    def prompt(self, agent: str, release: str) -> Prompt:
+        """What the model sees, as it was in that release."""
+
+    def live_agent(self, name: str) -> AgentDefinition | None: ...
+
+    def live_tool(self, name: str, *, granted_to: str | None = None) -> Tool | None:
+        """With `granted_to`, None also for a tool that this agent may not use."""
+
+    async def live_backend(self, name: str) -> Backend | None:
+        """None if it is gone, or its secret cannot be read."""
