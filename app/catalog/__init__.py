@@ -1,0 +1,1 @@
+"""The registry: backends, tools, agents and keys, as a journal of changes."""

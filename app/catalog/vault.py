@@ -1,0 +1,60 @@
+"""Backend secrets. They are kept encrypted and outside the journal, so that a replaced one is really gone."""
+
+from collections.abc import Sequence
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from pydantic import SecretStr
+
+from app.core.definitions.backend import BackendDefinition, mask_url
+from app.core.ids import random_id
+from app.core.jsontext import JsonObject, dumps, loads
+from app.core.records import Codec
+from app.core.store import Store
+from app.telemetry.logs import log
+
+_SEALED: Codec[str] = Codec(str)
+
+
+def split_secrets(definition: BackendDefinition) -> tuple[JsonObject, JsonObject]:
+    """What anyone who manages the backend may read, and the rest."""
+    public = definition.model_dump(mode="json")
+    secrets: JsonObject = {}
+    if definition.auth:
+        hidden = {name: value.get_secret_value() for name, value in definition.auth if isinstance(value, SecretStr)}
+        public["auth"] = {name: value for name, value in public["auth"].items() if name not in hidden}
+        secrets["auth"] = hidden
+    if (masked := mask_url(definition.base_url)) != definition.base_url:
+        public["base_url"], secrets["base_url"] = masked, definition.base_url
+    return public, secrets
+
+
+def join_secrets(public: JsonObject, secrets: JsonObject) -> JsonObject:
+    auth = {"auth": public["auth"] | secrets["auth"]} if "auth" in secrets else {}
+    return public | secrets | auth
+
+
+class Vault:
+    def __init__(self, store: Store, keys: Sequence[str]) -> None:
+        self._store = store
+        self._fernet = MultiFernet([Fernet(key) for key in keys])
+
+    async def put(self, secrets: JsonObject) -> str:
+        name = random_id()
+        await self._store.put(f"secret/{name}", _SEALED.encode(self._fernet.encrypt(dumps(secrets)).decode()))
+        return name
+
+    async def get(self, name: str) -> JsonObject | None:
+        """None if it was replaced meanwhile, or no key opens it."""
+        if (document := await self._store.get(f"secret/{name}")) is None:
+            return None
+        try:
+            secrets: JsonObject = loads(self._fernet.decrypt(_SEALED.decode(document.value)))
+        except InvalidToken:
+            log.error(
+                "secret_unreadable", help="TOOLGATE_ENCRYPTION_KEY lacks the key that encrypted a backend's secret."
+            )
+            return None
+        return secrets
+
+    async def discard(self, name: str) -> None:
+        await self._store.delete(f"secret/{name}")
