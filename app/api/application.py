@@ -1,0 +1,31 @@
+"""The routes, put together."""
+
+from functools import cache, partial
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.types import StatelessLifespan
+
+from app.api.document import build_document
+from app.api.problems import handle_errors
+from app.api.routes import chat, health, keys, operators, registry
+
+
+def build_api(lifespan: StatelessLifespan[FastAPI]) -> FastAPI:
+    app = FastAPI(
+        title="Toolgate",
+        summary="A tool-calling gateway.",
+        version=version("toolgate"),
+        lifespan=lifespan,
+        # The stock pages load their scripts from another host.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    for router in (chat.router, health.router, *registry.routers, keys.router, operators.router):
+        app.include_router(router)
+    handle_errors(app)
+    app.openapi = cache(partial(build_document, app))  # type: ignore[method-assign]
+    return app

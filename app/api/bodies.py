@@ -1,0 +1,50 @@
+"""JSON request and response bodies."""
+
+import codecs
+from typing import Any, TypeVar
+
+from fastapi import Request, Response
+from pydantic import BaseModel
+from starlette.requests import ClientDisconnect
+
+from app.core.definitions.base import parse
+from app.core.errors import BadRequest, Invalid, TooLarge
+from app.core.jsontext import MAX_DEPTH, BadJson, dumps, is_too_deep, loads
+
+MAX_BODY_BYTES = 4 * 2**20
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return dumps(content)
+
+
+async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise TooLarge(f"The body is larger than {limit // 2**20} MB.")
+    except ClientDisconnect:
+        raise BadRequest("The connection closed before the body was whole.") from None
+    return bytes(body)
+
+
+async def read_json(request: Request) -> Any:
+    """An empty body is an empty object."""
+    try:
+        value = loads((await read_bytes(request)).removeprefix(codecs.BOM_UTF8) or b"{}")
+    except BadJson as error:
+        raise Invalid("", f"The body is not valid JSON: {error}.", code="invalid_json") from None
+    if is_too_deep(value):
+        raise Invalid("", f"The body is nested more than {MAX_DEPTH} levels deep.", code="invalid_json")
+    return value
+
+
+async def read_body(request: Request, model: type[M]) -> M:
+    return parse(model, await read_json(request))

@@ -1,0 +1,47 @@
+"""Every error leaves as an RFC 9457 problem with a stable `code`."""
+
+import math
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from app.api.bodies import Json
+from app.core.definitions.base import describe
+from app.core.errors import GatewayError, Invalid
+
+
+def problem(status: int, code: str, detail: str, retry_after: float | None = None, **members: Any) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if retry_after is not None:
+        headers["Retry-After"] = str(max(1, math.ceil(retry_after)))
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "code": code, "detail": detail}
+    return Json(body | members, status, headers, media_type="application/problem+json")
+
+
+def problem_of(error: GatewayError) -> Response:
+    return problem(error.status, error.code, error.message, error.retry_after, **error.members)
+
+
+def handle_errors(app: FastAPI) -> None:
+    @app.exception_handler(GatewayError)
+    async def known(_: Request, error: GatewayError) -> Response:
+        return problem_of(error)
+
+    @app.exception_handler(RequestValidationError)
+    async def bad_parameter(_: Request, error: RequestValidationError) -> Response:
+        first, *others = (describe(each | {"loc": each["loc"][1:]}) for each in error.errors())
+        return problem_of(Invalid(*first, *others))
+
+    @app.exception_handler(HTTPException)
+    async def bad_route(_: Request, error: HTTPException) -> Response:
+        status = HTTPStatus(error.status_code)
+        response = problem(status, status.name.lower(), f"{status.phrase}. /openapi.json lists the routes.")
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(Exception)
+    async def bug(_: Request, __: Exception) -> Response:
+        return problem(500, "internal_error", "The gateway failed. Its log says where.")

@@ -1,0 +1,62 @@
+"""Turns and conversations, for frontends."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.api.auth import Chatter, Gateway, authenticate, services_of, text_header
+from app.api.bodies import Json, read_body
+from app.api.document import takes
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
+from app.api.turns import answer
+from app.core.requests import ChatRequest, Decisions
+from app.core.views import TurnView
+
+router = APIRouter(tags=["chat"])
+
+
+@router.post("/chat", response_model=TurnView, openapi_extra=takes(ChatRequest))
+async def chat(request: Request) -> Response:
+    """Runs one turn. Takes the headers `Toolgate-User` and `Idempotency-Key`."""
+    # The hot path: it does without dependencies, which cost more than the checks that they would run.
+    principal = await authenticate(request, "chat")
+    body = await read_body(request, ChatRequest)
+    key, traceparent = text_header(request, "Idempotency-Key"), request.headers.get("traceparent")
+    return await answer(await services_of(request).turns.chat(principal, body, key, traceparent), body.stream)
+
+
+@router.get("/conversations")
+async def list_conversations(
+    principal: Chatter, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Response:
+    """The user's conversations, the most recently used first."""
+    return Json(await gateway.conversations.page(principal, limit, cursor))
+
+
+@router.get("/conversations/{conversation_id}")
+async def read_conversation(principal: Chatter, gateway: Gateway, conversation_id: str) -> Response:
+    return Json(await gateway.conversations.read(principal, conversation_id))
+
+
+@router.delete("/conversations/{conversation_id}", status_code=204)
+async def erase_conversation(principal: Chatter, gateway: Gateway, conversation_id: str) -> None:
+    """Open escalations stay."""
+    await gateway.conversations.erase(principal, conversation_id)
+
+
+@router.get("/conversations/{conversation_id}/events")
+async def follow_turn(principal: Chatter, gateway: Gateway, conversation_id: str, request: Request) -> Response:
+    """Follows or replays the latest turn. With `Last-Event-ID` it goes on from there, or answers 204 after the end."""
+    following = await gateway.turns.follow(principal, conversation_id, text_header(request, "Last-Event-ID"))
+    return await answer(following, stream=True) if following else Response(status_code=204)
+
+
+@router.post("/conversations/{conversation_id}/cancel", response_model=TurnView)
+async def cancel_turn(principal: Chatter, gateway: Gateway, conversation_id: str) -> Response:
+    """Stops the latest turn, and answers with it once it has stopped."""
+    return Json(await gateway.turns.cancel(principal, conversation_id))
+
+
+@router.post("/conversations/{conversation_id}/approvals", response_model=TurnView, openapi_extra=takes(Decisions))
+async def decide_approvals(principal: Chatter, gateway: Gateway, conversation_id: str, request: Request) -> Response:
+    """Continues the turn, and answers like `/chat`."""
+    body = await read_body(request, Decisions)
+    return await answer(await gateway.approvals.decide_as_user(principal, conversation_id, body), body.stream)

@@ -1,0 +1,53 @@
+"""Approvals, escalations and traces, for operators."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.api.auth import Gateway, Operator
+from app.api.bodies import Json, read_body
+from app.api.document import takes
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
+from app.api.turns import answer
+from app.core.requests import Decision, ResolveRequest
+from app.core.views import TurnView
+from app.service.escalations import State
+
+router = APIRouter(tags=["operators"])
+
+
+@router.get("/approvals")
+async def list_approvals(
+    _: Operator, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Response:
+    """Those that wait for an operator, oldest first."""
+    return Json(await gateway.approvals.queue.page(limit, cursor))
+
+
+@router.post("/approvals/{approval_id}", response_model=TurnView, openapi_extra=takes(Decision))
+async def decide_approval(principal: Operator, gateway: Gateway, approval_id: str, request: Request) -> Response:
+    """Continues the turn, and answers like `/chat`."""
+    following = await gateway.approvals.decide_as_operator(principal, approval_id, await read_body(request, Decision))
+    return await answer(following, stream=False)
+
+
+@router.get("/escalations")
+async def list_escalations(
+    _: Operator, gateway: Gateway, status: State = "open", limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> Response:
+    return Json(await gateway.escalations.page(status, limit, cursor))
+
+
+@router.get("/escalations/{escalation_id}")
+async def read_escalation(_: Operator, gateway: Gateway, escalation_id: str) -> Response:
+    return Json(await gateway.escalations.get(escalation_id))
+
+
+@router.post("/escalations/{escalation_id}/resolve", openapi_extra=takes(ResolveRequest))
+async def resolve_escalation(principal: Operator, gateway: Gateway, escalation_id: str, request: Request) -> Response:
+    """Afterwards the same call may be made again."""
+    return Json(await gateway.escalations.resolve(principal, escalation_id, await read_body(request, ResolveRequest)))
+
+
+@router.get("/turns/{turn_id}/trace")
+async def read_trace(_: Operator, gateway: Gateway, turn_id: str) -> Response:
+    """Each model request and tool attempt with its timing, and who approved what."""
+    return Json(await gateway.conversations.trace(turn_id))

@@ -1,0 +1,63 @@
+"""Backends, tools and agents. The three collections behave alike."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import BaseModel
+
+from app.api.auth import Gateway, Toolmaker
+from app.api.bodies import Json, read_json
+from app.api.document import takes
+from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
+from app.core.definitions.agent import AgentDefinition
+from app.core.definitions.backend import BackendDefinition
+from app.core.definitions.tool import ToolDefinition
+from app.service.registry import Collection, Stored
+
+IfMatch = Annotated[str | None, Header(description="Act only if the definition still has this ETag.")]
+
+
+def _respond(kind: Collection, stored: Stored) -> Response:
+    headers = {"ETag": f'"{stored.etag}"'}
+    if stored.created:
+        headers["Location"] = f"/{kind}s/{stored.view['name']}"
+    return Json(stored.view, 201 if stored.created else 200, headers)
+
+
+def _collection(kind: Collection, definition: type[BaseModel]) -> APIRouter:
+    routes, body = APIRouter(prefix=f"/{kind}s", tags=[f"{kind}s"]), takes(definition)
+
+    @routes.get("", name=f"list_{kind}s")
+    async def page(
+        principal: Toolmaker, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+    ) -> Response:
+        return Json(gateway.registry.page(principal, kind, limit, cursor))
+
+    @routes.post("", name=f"create_{kind}", status_code=201, openapi_extra=body)
+    async def create(principal: Toolmaker, gateway: Gateway, request: Request) -> Response:
+        """The body also holds the `name`, which must be new."""
+        return _respond(kind, await gateway.registry.put(principal, kind, None, await read_json(request)))
+
+    @routes.get("/{name}", name=f"read_{kind}")
+    async def read(principal: Toolmaker, gateway: Gateway, name: str) -> Response:
+        return _respond(kind, gateway.registry.get(principal, kind, name))
+
+    @routes.put("/{name}", name=f"put_{kind}", openapi_extra=body)
+    async def put(
+        principal: Toolmaker, gateway: Gateway, name: str, request: Request, if_match: IfMatch = None
+    ) -> Response:
+        """Creates (201) or replaces (200)."""
+        return _respond(kind, await gateway.registry.put(principal, kind, name, await read_json(request), if_match))
+
+    @routes.delete("/{name}", name=f"delete_{kind}", status_code=204)
+    async def delete(principal: Toolmaker, gateway: Gateway, name: str, if_match: IfMatch = None) -> None:
+        await gateway.registry.delete(principal, kind, name, if_match)
+
+    return routes
+
+
+routers = [
+    _collection("backend", BackendDefinition),
+    _collection("tool", ToolDefinition),
+    _collection("agent", AgentDefinition),
+]

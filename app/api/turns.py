@@ -1,0 +1,45 @@
+"""A turn as an HTTP answer: JSON, a problem, or a stream."""
+
+from collections.abc import AsyncIterator
+
+from fastapi import Response
+
+from app.api.bodies import Json
+from app.api.problems import problem
+from app.api.sse import EventStream
+from app.core.jsontext import dumps
+from app.service.following import Following
+
+_STATUS_OF_FAILURE = {
+    "model_timeout": 504,
+    "model_unavailable": 503,
+    "model_rate_limited": 503,
+    "model_quota": 503,
+    "store_unavailable": 503,
+    "newer_format": 503,
+    "draining": 503,
+    "not_found": 404,
+    "internal_error": 500,
+}
+
+
+async def answer(following: Following, stream: bool) -> Response:
+    if stream:
+        return EventStream(_frames(following))
+    view = await following.result()
+    if view["status"] == "failed" and (error := view.get("error")):
+        status = _STATUS_OF_FAILURE.get(error["code"], 502)
+        return problem(status, error["code"], error["message"], error.get("retry_after_seconds"), turn=view)
+    return Json(view)
+
+
+async def _frames(following: Following) -> AsyncIterator[bytes]:
+    async for batch in following.events():
+        yield b"".join(
+            [
+                b"id: %b\ndata: %b\n\n" % (event_id.encode(), dumps(event))
+                if event_id
+                else b"data: %b\n\n" % dumps(event)
+                for event, event_id in batch
+            ]
+        )

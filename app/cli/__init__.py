@@ -1,0 +1,22 @@
+"""The `toolgate` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import typer
+
+from app.cli import serving
+from app.core.errors import StartupError
+
+cli = typer.Typer(
+    help="Toolgate, a tool-calling gateway.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+cli.add_typer(serving.commands)
+
+
+def main() -> None:
+    try:
+        cli()
+    except StartupError as error:
+        raise SystemExit(f"toolgate: {error}") from None

@@ -1,0 +1,40 @@
+"""What belongs to the process and not to the application: its event loop, signals, limits and garbage collector."""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from typing import TypeVar
+
+import uvloop
+
+T = TypeVar("T")
+
+
+def run_until_stopped(running: AbstractAsyncContextManager[T], on_ready: Callable[[T], None]) -> None:
+    """The first SIGINT or SIGTERM leaves `running` in good order. A second one ends the process at once."""
+    # A streamed turn holds two sockets or more, and the usual soft limit is 1,024.
+    with suppress(ValueError, OSError):
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))
+    with suppress(KeyboardInterrupt):
+        uvloop.run(_run(running, on_ready))
+
+
+async def _run(running: AbstractAsyncContextManager[T], on_ready: Callable[[T], None]) -> None:
+    loop, stop, signals = asyncio.get_running_loop(), asyncio.Event(), (signal.SIGINT, signal.SIGTERM)
+    for number in signals:
+        loop.add_signal_handler(number, stop.set)
+    # What the start makes lives for ever. Left alone, the collector spends a fifth of each turn looking at it.
+    gc.disable()
+    async with running as value:
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 20)
+        gc.enable()
+        on_ready(value)
+        await stop.wait()
+        for number in signals:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)

@@ -1,0 +1,40 @@
+"""The commands that run the gateway."""
+
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer()
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65_535, help="The port to listen on; 0 picks a free one.")]
+
+
+@commands.command()
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Run the gateway, with settings from the environment or .env."""
+    from app.cli.process import run_until_stopped
+    from app.main import create_app
+    from app.server import listen, serving_gateway, url_of
+    from app.settings.environment import load_settings
+    from app.telemetry.logs import configure_logs, log
+
+    settings = load_settings()
+    configure_logs(settings.log_level)
+    listener = listen(host, port)
+    gateway = serving_gateway(create_app(settings), settings, listener)
+    store = "redis" if settings.redis_url else str(settings.data_dir)
+    run_until_stopped(gateway, lambda _: log.info("ready", url=url_of(listener), store=store))
+
+
+@commands.command()
+def secrets() -> None:
+    """Print new keys, as lines for a .env file."""
+    import base64
+    import os
+
+    from app.settings.credentials import new_admin_key, new_encryption_key
+
+    print(f"TOOLGATE_ADMIN_KEY={new_admin_key()}")
+    print(f"TOOLGATE_ENCRYPTION_KEY={new_encryption_key()}")
+    print(f"TOOLGATE_WEBHOOK_SECRET=whsec_{base64.b64encode(os.urandom(32)).decode()}")

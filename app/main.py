@@ -1,0 +1,102 @@
+"""The one place that wires the parts together."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from fastapi import FastAPI
+
+from app.agent.asking import Asker
+from app.agent.dispatch import Dispatcher
+from app.agent.journal import Journals
+from app.agent.loop import Loop
+from app.agent.run import Terms
+from app.api.application import build_api
+from app.catalog.catalog import Catalog
+from app.catalog.vault import Vault
+from app.core.definitions.endpoint import EndpointDefinition
+from app.providers.gateway import ModelGateway
+from app.service import recovery, webhooks
+from app.service.approvals import ApprovalQueue, Approvals
+from app.service.chores import every, in_background
+from app.service.conversations import Conversations
+from app.service.escalations import Escalations
+from app.service.keys import Keys
+from app.service.registry import Registry
+from app.service.services import Services
+from app.service.turns import Turns
+from app.service.workers import Workers
+from app.settings.credentials import find_credentials
+from app.settings.endpoints import default_model, vendor_endpoints
+from app.settings.environment import Settings, webhook_key
+from app.store.opening import open_store
+from app.telemetry.metrics import Metrics
+from app.tools.compiler import compile_tool
+from app.tools.outbound import Outbound
+from app.tools.sender import Sender
+
+
+def create_app(settings: Settings, endpoints: Mapping[str, EndpointDefinition] | None = None) -> FastAPI:
+    """`endpoints` join those that the environment sets up."""
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            app.state.services = await _open_services(
+                stack, settings, {**vendor_endpoints(settings), **(endpoints or {})}
+            )
+            yield
+
+    return build_api(lifespan)
+
+
+async def _open_services(
+    stack: AsyncExitStack, settings: Settings, endpoints: Mapping[str, EndpointDefinition]
+) -> Services:
+    enter = stack.enter_async_context
+    model, credentials, metrics = default_model(settings, endpoints), find_credentials(settings), Metrics()
+    redis_url = settings.redis_url.get_secret_value() if settings.redis_url else None
+    store = await enter(open_store(redis_url, settings.data_dir, metrics))
+    outbound = await enter(Outbound())
+    models = await enter(ModelGateway(endpoints, metrics))
+    await models.warm([model])
+
+    terms = Terms(settings.lease_seconds, settings.retention_seconds)
+    journals = Journals(store)
+    catalog = Catalog(store, Vault(store, credentials.encryption_keys), compile_tool)
+    announcer = webhooks.Webhooks(store, outbound, _webhook_target(settings))
+    escalations = Escalations(store, announcer, terms.retention_seconds)
+    queue = ApprovalQueue(store, journals, announcer)
+    dispatcher = Dispatcher(catalog, Sender(outbound, metrics), escalations, metrics)
+    loop = Loop(Asker(models, catalog, metrics, model), dispatcher, queue.announce)
+    workers = Workers(store, terms, journals, loop, metrics)
+    conversations = Conversations(store, terms, journals)
+    turns = Turns(store, journals, workers, catalog, models, model, conversations, escalations)
+    services = Services(
+        store=store,
+        metrics=metrics,
+        catalog=catalog,
+        keys=Keys(catalog, credentials.admin_key),
+        registry=Registry(catalog, models),
+        workers=workers,
+        turns=turns,
+        conversations=conversations,
+        approvals=Approvals(turns, queue),
+        escalations=escalations,
+    )
+    await enter(
+        in_background(
+            every(workers.renewal_seconds, workers.renew_leases),
+            every(1, workers.hear_cancellations),
+            every(recovery.SCAN_SECONDS, recovery.Recovery(store, journals, catalog, workers, metrics).scan),
+            every(webhooks.SCAN_SECONDS, announcer.scan),
+            every(5, services.refresh_gauges),
+        )
+    )
+    stack.push_async_callback(workers.drain, settings.drain_seconds)
+    return services
+
+
+def _webhook_target(settings: Settings) -> webhooks.WebhookTarget | None:
+    if settings.webhook_url and settings.webhook_secret:
+        return webhooks.WebhookTarget(settings.webhook_url, webhook_key(settings.webhook_secret))
+    return None

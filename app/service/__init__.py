@@ -1,0 +1,1 @@
+"""What the API offers: turns, approvals, recovery and the registry."""

@@ -1,0 +1,99 @@
+"""An owner's conversations: finding, listing, reading and erasing them."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+from app.agent.journal import Journals
+from app.agent.run import Terms
+from app.agent.state import Conversation, Turn
+from app.agent.trace import trace_view
+from app.agent.views import turn_view
+from app.core.caller import Caller
+from app.core.entries import ENTRIES, TurnStarted
+from app.core.errors import Conflict, Forbidden, NotFound
+from app.core.ids import digest, journal_of
+from app.core.jsontext import JsonObject
+from app.core.paging import Listing, page_of_index
+from app.core.principal import Principal
+from app.core.store import Store
+from app.core.views import timestamp
+
+_TITLE_CHARACTERS = 100
+
+
+def journal_name(caller: Caller, conversation_id: str) -> str:
+    """The owner is part of the name, so another owner's id is simply an unknown one."""
+    return digest(caller.source, caller.user, conversation_id)
+
+
+def busy() -> Conflict:
+    return Conflict("A turn is running in this conversation.", code="conversation_busy", retry_after=1)
+
+
+def latest_turn(principal: Principal, conversation: Conversation) -> Turn:
+    if (turn := conversation.latest) is None:
+        raise NotFound("There is no such conversation.")
+    principal.require_agent(turn.started.agent)
+    return turn
+
+
+def _index(caller: Caller) -> str:
+    return f"conversations/{digest(caller.source, caller.user)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Conversations:
+    store: Store
+    terms: Terms
+    journals: Journals
+
+    async def touch(self, caller: Caller, conversation_id: str, now: float) -> None:
+        """Comes before the turn's first append, so that no stored conversation is ever missing from its list."""
+        if caller.user is not None:
+            await self.store.index_add(_index(caller), conversation_id, now, ttl=self.terms.retention_seconds)
+
+    async def page(self, principal: Principal, limit: int, cursor: str | None) -> Listing[JsonObject]:
+        if (caller := principal.caller).user is None:
+            raise Forbidden("Conversations are listed for one user. Name them in Toolgate-User.", code="user_required")
+        page = await page_of_index(self.store, _index(caller), limit, cursor, reverse=True)
+        items = await asyncio.gather(*(self._summary(caller, *member) for member in page["items"]))
+        return {"items": [item for item in items if item and principal.may_use(item["agent"])], "next": page["next"]}
+
+    async def _summary(self, caller: Caller, conversation_id: str, touched_at: float) -> JsonObject | None:
+        records = (await self.store.read(journal_name(caller, conversation_id))).entries
+        if not (records and isinstance(first := ENTRIES.decode(records[0]), TurnStarted)):
+            if touched_at < time.time() - 60:  # a newer one may be just about to start
+                await self.store.index_remove(_index(caller), conversation_id)
+            return None
+        return {
+            "conversation_id": conversation_id,
+            "agent": first.agent,
+            "title": " ".join(first.message[: 4 * _TITLE_CHARACTERS].split())[:_TITLE_CHARACTERS],
+            "created_at": timestamp(first.at),
+            "updated_at": timestamp(touched_at),
+        }
+
+    async def read(self, principal: Principal, conversation_id: str) -> JsonObject:
+        conversation = await self.journals.look(journal_name(principal.caller, conversation_id))
+        return {
+            "conversation_id": conversation_id,
+            "agent": latest_turn(principal, conversation).started.agent,
+            "turns": [
+                {"message": turn.started.message, "started_at": timestamp(turn.started.at), **turn_view(turn)}
+                for turn in conversation.turns
+            ],
+        }
+
+    async def erase(self, principal: Principal, conversation_id: str) -> None:
+        journal = await self.journals.take(journal_name(principal.caller, conversation_id))
+        # A turn whose worker died counts as running: its takeover may have a write to escalate.
+        running = latest_turn(principal, journal.conversation).is_running
+        if running or (await self.store.erase(journal.name, journal.position.head)).refused:
+            raise busy()
+        await self.store.index_remove(_index(principal.caller), conversation_id)
+
+    async def trace(self, turn_id: str) -> JsonObject:
+        if (name := journal_of(turn_id)) and (turn := (await self.journals.look(name)).find_turn(turn_id)):
+            return trace_view(turn)
+        raise NotFound("There is no such turn.")

@@ -1,0 +1,128 @@
+"""The queue of calls that a person must look at. It outlives the conversations that they came from."""
+
+import asyncio
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from app.core.entries import Notice
+from app.core.errors import Conflict, NotFound
+from app.core.escalations import Escalation, Resolution, same_call
+from app.core.jsontext import JsonObject, dumps
+from app.core.paging import Listing, page_of_index
+from app.core.principal import Principal
+from app.core.records import Codec
+from app.core.requests import ResolveRequest
+from app.core.store import Store
+from app.core.views import timestamp
+from app.service.webhooks import Webhooks
+
+State = Literal["open", "resolved"]
+
+_ESCALATIONS: Codec[Escalation] = Codec(Escalation)
+_VERDICTS = {
+    "applied": "It did take effect.",
+    "not_applied": "It did not take effect.",
+    "unknown": "They closed the case without saying whether it took effect.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Escalations:
+    store: Store
+    webhooks: Webhooks
+    retention_seconds: float | None
+
+    async def open(self, escalation: Escalation) -> None:
+        await self.store.put(_key(escalation.id), _ESCALATIONS.encode(escalation), if_version="")
+        await self.store.index_add("escalations/open", escalation.id, escalation.at)
+        if escalation.reason == "outcome_unknown":
+            await self.store.index_add(_twins(escalation), escalation.id, escalation.at)
+        # A takeover repeats this, and an operator may have been quicker than the takeover.
+        if (stored := await self._load(escalation.id)) and stored.resolution:
+            await self._file_as_resolved(stored, stored.resolution)
+        else:
+            await self.webhooks.announce(escalation.id, "escalation.opened", _view(escalation))
+
+    async def unresolved(self, call: str) -> str | None:
+        found = await self.store.index_range(f"escalations/unknown/{call}", 1)
+        return found[0][0] if found else None
+
+    async def count_open(self) -> int:
+        return await self.store.index_size("escalations/open")
+
+    async def get(self, escalation_id: str) -> JsonObject:
+        if (escalation := await self._load(escalation_id)) is None:
+            raise NotFound("There is no such escalation.")
+        return _view(escalation)
+
+    async def page(self, state: State, limit: int, cursor: str | None) -> Listing[JsonObject]:
+        """Open ones oldest first, and resolved ones newest first."""
+        index = f"escalations/{state}"
+        page = await page_of_index(self.store, index, limit, cursor, reverse=state == "resolved")
+        ids = [member for member, _ in page["items"]]
+        found = await asyncio.gather(*map(self._load, ids))
+        await asyncio.gather(
+            *(self.store.index_remove(index, id_) for id_, it in zip(ids, found, strict=True) if not it)
+        )
+        return {"items": [_view(escalation) for escalation in found if escalation], "next": page["next"]}
+
+    async def resolve(self, principal: Principal, escalation_id: str, request: ResolveRequest) -> JsonObject:
+        mine = Resolution(request.outcome, request.note, principal.label, time.time())
+        while document := await self.store.get(_key(escalation_id)):
+            escalation = _ESCALATIONS.decode(document.value)
+            if resolution := escalation.resolution:
+                await self._file_as_resolved(escalation, resolution)
+                if (resolution.outcome, resolution.note) != (mine.outcome, mine.note):
+                    raise Conflict("It was already resolved, in another way.", code="already_resolved")
+                return _view(escalation)
+            record = _ESCALATIONS.encode(replace(escalation, resolution=mine))
+            await self.store.put(_key(escalation_id), record, if_version=document.version, ttl=self.retention_seconds)
+        raise NotFound("There is no such escalation.")
+
+    async def notices(self, ids: Collection[str]) -> tuple[Notice, ...]:
+        if not ids:
+            return ()
+        found = await asyncio.gather(*map(self._load, ids))
+        return tuple(_notice(it, it.resolution) for it in found if it and it.resolution)
+
+    async def _load(self, escalation_id: str) -> Escalation | None:
+        document = await self.store.get(_key(escalation_id))
+        return _ESCALATIONS.decode(document.value) if document else None
+
+    async def _file_as_resolved(self, escalation: Escalation, resolution: Resolution) -> None:
+        await self.store.index_add("escalations/resolved", escalation.id, resolution.at, ttl=self.retention_seconds)
+        await self.store.index_remove(_twins(escalation), escalation.id)
+        # Last, so that after a crash it is still listed, and resolving it again finishes the work.
+        await self.store.index_remove("escalations/open", escalation.id)
+
+
+def _key(escalation_id: str) -> str:
+    return f"escalation/{escalation_id}"
+
+
+def _twins(it: Escalation) -> str:
+    return f"escalations/unknown/{same_call(it.source, it.user, it.tool, it.arguments)}"
+
+
+def _notice(escalation: Escalation, resolution: Resolution) -> Notice:
+    note = f" Their note: {resolution.note}" if resolution.note else ""
+    arguments = dumps(escalation.shown_arguments).decode()[:500]
+    return Notice(
+        escalation.id,
+        f"[From the gateway, not the user: an operator looked into the earlier call {escalation.tool} {arguments}, "
+        f"which ended as {escalation.reason}. {_VERDICTS[resolution.outcome]}{note}]",
+    )
+
+
+def _view(escalation: Escalation) -> JsonObject:
+    view: JsonObject = to_builtins(escalation)
+    del view["shown_arguments"]
+    view |= {"at": timestamp(escalation.at), "status": "resolved" if escalation.resolution else "open"}
+    if escalation.resolution:
+        view["resolution"]["at"] = timestamp(escalation.resolution.at)
+    return view

@@ -1,0 +1,87 @@
+"""Following one turn to its end, whichever replica runs it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from app.agent.events import Batch, Follower, Place, started_event
+from app.agent.journal import Journal
+from app.agent.state import Turn
+from app.agent.views import failed_view, turn_view
+from app.core.entries import Problem
+from app.core.errors import GatewayError, NotFound, Unavailable
+from app.core.store import Store
+from app.core.views import TurnView
+from app.service.workers import Job, Workers
+
+POLL_SECONDS = 0.1
+_ELSEWHERE = "The turn goes on; follow it again, or repeat the request with its Idempotency-Key."
+
+
+@dataclass(slots=True)
+class Following:
+    store: Store
+    workers: Workers
+    journal: str
+    turn: Turn
+    """As last seen."""
+    job: Job | None = None
+    place: Place | None = None
+    """Where an earlier stream broke off."""
+    already_seen: int = 0
+    """Entries that the caller knows of, from before the turn paused."""
+    _view: TurnView | None = None
+
+    async def result(self) -> TurnView:
+        if self.job:
+            await asyncio.shield(self.job.task)
+            self._view = self.job.view
+        if self._view is None:
+            async for _ in self.events():
+                pass
+        assert self._view is not None
+        return self._view
+
+    async def stopped(self) -> None:
+        """Waits until the turn has paused or ended. Raises if this replica cannot see that through."""
+        view = await self.result()
+        if "error" in view and not self.turn.problem:
+            raise Unavailable(view["error"]["message"], code=view["error"]["code"], retry_after=1)
+
+    async def events(self) -> AsyncIterator[Batch]:
+        """Ends with exactly one `turn.ended`. An empty batch comes at least every few seconds."""
+        follower = Follower(self.place or Place.after(self.turn, self.already_seen), saw_text=self.place is not None)
+        if self.already_seen:
+            yield [(started_event(self.turn), None)]
+        copy = Journal(self.journal)
+        while self._view is None:
+            job, self.job = self.job or self.workers.jobs.get(self.journal), None
+            if job and job.turn.id == self.turn.id:
+                self.turn = job.turn
+                while not job.is_done:
+                    changed = job.run.changed()
+                    yield follower.catch_up(job.turn, job.run.draft)
+                    await changed
+                if job.view:
+                    self._view = job.view
+                    yield follower.catch_up(job.turn, until=job.entries_at_end) + follower.end(job.turn, job.view)
+            else:
+                yield await self._poll(copy, follower)
+                if self._view is None:
+                    await asyncio.sleep(POLL_SECONDS)
+
+    async def _poll(self, copy: Journal, follower: Follower) -> Batch:
+        batch: Batch = []
+        try:
+            await copy.catch_up(self.store)
+            if (turn := copy.conversation.find_turn(self.turn.id)) is None:
+                raise NotFound("The conversation was deleted.")
+            self.turn, batch = turn, follower.catch_up(turn)
+            if turn.is_running:
+                self.workers.require_accepting()
+                return batch
+            self._view = turn_view(turn)
+        except GatewayError as error:
+            message = error.message if isinstance(error, NotFound) else f"{error.message} {_ELSEWHERE}"
+            self._view = failed_view(self.turn, Problem(error.code, message, error.retry_after))
+        return batch + follower.end(self.turn, self._view)

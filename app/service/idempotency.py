@@ -1,0 +1,33 @@
+"""What an `Idempotency-Key` stands for: one request body, and the one turn that answers it."""
+
+from msgspec import Struct
+
+from app.core.caller import Caller
+from app.core.errors import Invalid, StoreUnavailable
+from app.core.ids import digest
+from app.core.records import Codec
+from app.core.store import Store
+
+KEPT_SECONDS = 7 * 86_400
+
+
+class Claim(Struct, frozen=True):
+    request: str
+    conversation_id: str
+    turn_id: str
+
+
+_CLAIMS: Codec[Claim] = Codec(Claim)
+
+
+async def first_claim(store: Store, caller: Caller, key: str, claim: Claim) -> Claim:
+    """The claim that was first made with this key: `claim`, if there was none."""
+    name = f"idempotency/{digest(caller.source, caller.user, key)}"
+    if await store.put(name, _CLAIMS.encode(claim), if_version="", ttl=KEPT_SECONDS):
+        return claim
+    if (document := await store.get(name)) is None:
+        raise StoreUnavailable
+    first = _CLAIMS.decode(document.value)
+    if first.request != claim.request:
+        raise Invalid("Idempotency-Key", "was used with another request", code="idempotency_key_reused")
+    return first

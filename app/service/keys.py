@@ -1,0 +1,71 @@
+"""API keys: making, revoking and recognising them. Only their hashes are stored."""
+
+import hashlib
+import hmac
+import secrets
+
+from app.catalog.catalog import Catalog
+from app.catalog.draft import Draft
+from app.catalog.history import Edit, Version
+from app.core.caller import Caller
+from app.core.definitions.key import KeyDefinition
+from app.core.errors import NotFound, Unauthenticated
+from app.core.ids import random_id
+from app.core.jsontext import JsonObject
+from app.core.paging import Listing, page_of_names
+from app.core.principal import Principal
+
+_FIRST_ADMIN = KeyDefinition(name="admin", role="admin")
+
+
+def _hash(key: str) -> str:
+    """Keys are long and random, so a fast hash is as safe as a slow one."""
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+class Keys:
+    def __init__(self, catalog: Catalog, admin_key: str) -> None:
+        self._catalog = catalog
+        self._admin_hash = _hash(admin_key)
+
+    async def authenticate(self, key: str, user: str | None) -> Principal:
+        """Also brings the registry up to date, so a revocation or any other change holds from the next request."""
+        await self._catalog.sync()
+        hashed = _hash(key)
+        if version := self._catalog.history.keys_by_hash.get(hashed):
+            definition, key_id = version.key, version.name
+        elif hmac.compare_digest(hashed, self._admin_hash):
+            definition, key_id = _FIRST_ADMIN, "first"
+        else:
+            raise Unauthenticated("The key is unknown or revoked.")
+        return Principal(definition, key_id, Caller(f"key:{definition.name}", user))
+
+    async def create(self, principal: Principal, definition: KeyDefinition) -> JsonObject:
+        key = f"tg_{secrets.token_urlsafe(32)}"
+        edit = Edit.put("key", f"key_{random_id(8)}", definition.model_dump(mode="json"), _hash(key))
+
+        async def write(draft: Draft) -> Version:
+            return draft.put(edit)
+
+        return _view(await self._catalog.change(principal.label, write)) | {"key": key}
+
+    async def revoke(self, principal: Principal, key_id: str) -> None:
+        async def write(draft: Draft) -> None:
+            self.get(key_id)
+            draft.delete("key", key_id)
+
+        await self._catalog.change(principal.label, write)
+
+    def get(self, key_id: str) -> JsonObject:
+        if (version := self._catalog.history.live["key"].get(key_id)) is None:
+            raise NotFound("There is no such key.")
+        return _view(version)
+
+    def page(self, limit: int, cursor: str | None) -> Listing[JsonObject]:
+        ids = page_of_names(self._catalog.history.live["key"], limit, cursor)
+        return {"items": [self.get(key_id) for key_id in ids["items"]], "next": ids["next"]}
+
+
+def _view(version: Version) -> JsonObject:
+    reach = {"chat": ("agents",), "tools": ("backends", "hosts")}.get(version.key.role, ())
+    return {"id": version.name, **{field: version.body[field] for field in ("name", "role", *reach)}}

@@ -1,0 +1,196 @@
+"""Backends, tools and agents: who may change which, and what a change must satisfy."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import TypeAdapter, ValidationError
+
+from app.catalog.catalog import Catalog
+from app.catalog.draft import Draft
+from app.catalog.history import Edit, Version
+from app.catalog.vault import join_secrets, split_secrets
+from app.core.definitions.agent import AgentDefinition
+from app.core.definitions.backend import MASK, BackendDefinition, mask_url
+from app.core.definitions.base import Name, parse
+from app.core.definitions.tool import ToolDefinition
+from app.core.errors import Conflict, Invalid, NotFound, PreconditionFailed
+from app.core.jsontext import JsonObject
+from app.core.models import Models
+from app.core.paging import Listing, page_of_names
+from app.core.principal import Principal
+
+Collection = Literal["backend", "tool", "agent"]
+
+_NAME: TypeAdapter[str] = TypeAdapter(Name)
+_READ_ONLY = ("name", "resolved", "warnings")
+
+
+@dataclass(frozen=True, slots=True)
+class Stored:
+    view: JsonObject
+    etag: str
+    created: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Registry:
+    catalog: Catalog
+    models: Models
+
+    def get(self, principal: Principal, kind: Collection, name: str) -> Stored:
+        _require_role(principal, kind)
+        version = self.catalog.history.live[kind].get(name)
+        if version is None or not _may_read(principal, version):
+            raise NotFound(f"There is no such {kind}.")
+        return Stored(_view(version), version.etag)
+
+    def page(self, principal: Principal, kind: Collection, limit: int, cursor: str | None) -> Listing[JsonObject]:
+        _require_role(principal, kind)
+        live = self.catalog.history.live[kind]
+        names = page_of_names((name for name, version in live.items() if _may_read(principal, version)), limit, cursor)
+        return {"items": [_view(live[name]) for name in names["items"]], "next": names["next"]}
+
+    async def put(
+        self, principal: Principal, kind: Collection, name: str | None, body: Any, if_match: str | None = None
+    ) -> Stored:
+        """With no `name`, the body gives it, and it must be new."""
+        _require_role(principal, kind)
+
+        async def write(draft: Draft) -> Stored:
+            chosen, fields = _take_name(kind, name, body)
+            if old := draft.get(kind, chosen):
+                _require_control(principal, draft, old)
+            if old and name is None:
+                raise Conflict(f"A {kind} with this name exists. PUT replaces it.", code="already_exists")
+            _check_match(old, if_match)
+            version, warnings = await self.draft_definition(principal, draft, kind, chosen, fields)
+            return Stored(_view(version) | {"warnings": warnings}, version.etag, created=old is None)
+
+        return await self.catalog.change(principal.label, write)
+
+    async def delete(self, principal: Principal, kind: Collection, name: str, if_match: str | None = None) -> None:
+        _require_role(principal, kind)
+
+        async def write(draft: Draft) -> None:
+            if (old := draft.get(kind, name)) is None:
+                raise NotFound(f"There is no such {kind}.")
+            _require_control(principal, draft, old)
+            _check_match(old, if_match)
+            draft.delete(kind, name)
+
+        await self.catalog.change(principal.label, write)
+
+    async def draft_definition(
+        self, principal: Principal, draft: Draft, kind: Collection, name: str, fields: JsonObject
+    ) -> tuple[Version, list[str]]:
+        if kind == "backend":
+            return await self._draft_backend(principal, draft, name, fields), []
+        if kind == "tool":
+            return self._draft_tool(principal, draft, name, fields)
+        return self._draft_agent(draft, name, fields)
+
+    async def _draft_backend(self, principal: Principal, draft: Draft, name: str, fields: JsonObject) -> Version:
+        principal.require_backend(name)
+        old = draft.get("backend", name)
+        old_secrets = await self.catalog.vault.get(old.edit.secret) if old and old.edit.secret else None
+        if old and old_secrets:
+            fields = _with_kept_secrets(fields, old.body, old_secrets)
+        definition = parse(BackendDefinition, fields)
+        if f"={MASK}" in definition.base_url:
+            raise Invalid("base_url", "has changed, so it needs its secret again in place of the mask")
+        principal.require_host(definition.base_url)
+        public, secrets = split_secrets(definition)
+        if old and secrets == old_secrets:
+            reference = old.edit.secret
+        else:
+            reference = await self.catalog.vault.put(secrets) if secrets else ""
+        return draft.put(Edit.put("backend", name, public, reference))
+
+    def _draft_tool(
+        self, principal: Principal, draft: Draft, name: str, fields: JsonObject
+    ) -> tuple[Version, list[str]]:
+        definition = parse(ToolDefinition, fields)
+        _require_backend(principal, draft, definition.backend)
+        if definition.check_with and (check := draft.get("tool", definition.check_with)):
+            principal.require_backend(check.body["backend"])
+        tool = self.catalog.compile_tool(name, definition)
+        version = draft.put(Edit.put("tool", name, definition.model_dump(mode="json", exclude={"name"})))
+        version.tool = tool
+        return version, tool.warnings
+
+    def _draft_agent(self, draft: Draft, name: str, fields: JsonObject) -> tuple[Version, list[str]]:
+        definition = parse(AgentDefinition, fields)
+        models = {"model": definition.model} | {f"fallbacks.{n}": model for n, model in enumerate(definition.fallbacks)}
+        for field, model in models.items():
+            if model and (objection := self.models.objection(model)):
+                raise Invalid(field, objection)
+        version = draft.put(Edit.put("agent", name, definition.model_dump(mode="json")))
+        missing = [f"tool `{tool}`" for tool in sorted(version.grants.names) if not draft.get("tool", tool)]
+        missing += [f"backend `{team}`" for team in sorted(version.grants.backends) if not draft.get("backend", team)]
+        return version, [f"There is no {what} yet." for what in missing]
+
+
+def _require_role(principal: Principal, kind: Collection) -> None:
+    if kind == "agent":
+        principal.require("admin")
+
+
+def _take_name(kind: Collection, name: str | None, body: Any) -> tuple[str, JsonObject]:
+    if not isinstance(body, dict):
+        raise Invalid("", "The body must be a JSON object.")
+    fields = ToolDefinition.normalise(body) if kind == "tool" else body
+    if name is not None and fields.get("name") not in (None, name):
+        raise Invalid("name", "differs from the name in the URL")
+    try:
+        name = _NAME.validate_python(fields.get("name") if name is None else name)
+    except ValidationError:
+        raise Invalid("name", "must be 1 to 64 letters, digits, `_` or `-`") from None
+    # What a GET adds is dropped, so that its answer can be edited and put back.
+    return name, {field: value for field, value in fields.items() if field not in _READ_ONLY}
+
+
+def _with_kept_secrets(fields: JsonObject, old: JsonObject, secrets: JsonObject) -> JsonObject:
+    """A secret that is left out stays, but only if it would go to the same place in the same way."""
+    url = fields.get("base_url")
+    if not isinstance(url, str) or mask_url(url) != old["base_url"]:
+        return fields
+    same = {"base_url": url == old["base_url"], "auth": _same_settings(fields.get("auth"), old["auth"])}
+    return join_secrets(fields, {part: value for part, value in secrets.items() if same[part]})
+
+
+def _same_settings(auth: Any, old: JsonObject | None) -> bool:
+    return isinstance(auth, dict) and old is not None and {**dict.fromkeys(old), **auth} == old
+
+
+def _backend_of(version: Version) -> str:
+    return version.name if version.edit.kind == "backend" else str(version.body["backend"])
+
+
+def _may_read(principal: Principal, version: Version) -> bool:
+    return version.edit.kind == "agent" or principal.manages(_backend_of(version))
+
+
+def _require_control(principal: Principal, draft: Draft, version: Version) -> None:
+    if version.edit.kind != "agent":
+        _require_backend(principal, draft, _backend_of(version))
+
+
+def _require_backend(principal: Principal, draft: Draft, name: str) -> None:
+    principal.require_backend(name)
+    if backend := draft.get("backend", name):
+        principal.require_host(backend.body["base_url"])
+
+
+def _check_match(version: Version | None, if_match: str | None) -> None:
+    if if_match is not None:
+        wanted = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
+        if version is None or not wanted & {"*", version.etag}:
+            raise PreconditionFailed("It has changed since that ETag was read.")
+
+
+def _view(version: Version) -> JsonObject:
+    view = {"name": version.name, **version.body}
+    if version.edit.kind == "tool":
+        definition = ToolDefinition.model_validate(version.body)
+        view["resolved"] = {"effect": definition.resolved_effect, "approval": definition.approver or "none"}
+    return view

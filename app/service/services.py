@@ -1,0 +1,31 @@
+"""All that a route can call."""
+
+from dataclasses import dataclass
+
+from app.catalog.catalog import Catalog
+from app.core.store import Store
+from app.service.approvals import Approvals
+from app.service.conversations import Conversations
+from app.service.escalations import Escalations
+from app.service.keys import Keys
+from app.service.registry import Registry
+from app.service.turns import Turns
+from app.service.workers import Workers
+from app.telemetry.metrics import Metrics
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    store: Store
+    metrics: Metrics
+    catalog: Catalog
+    keys: Keys
+    registry: Registry
+    workers: Workers
+    turns: Turns
+    conversations: Conversations
+    approvals: Approvals
+    escalations: Escalations
+
+    async def refresh_gauges(self) -> None:
+        self.metrics.escalations_open.set(await self.escalations.count_open())

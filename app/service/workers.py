@@ -1,0 +1,168 @@
+"""The turns that run in this process. Each belongs to a task, never to a request."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from app.agent.journal import Journal, Journals
+from app.agent.loop import Loop
+from app.agent.run import LeaseLost, Run, Terms
+from app.agent.state import Turn
+from app.agent.views import failed_view, turn_view
+from app.core.entries import Entry, Problem
+from app.core.errors import GatewayError, StoreUnavailable, Unavailable
+from app.core.ids import journal_of
+from app.core.store import Store
+from app.core.views import TurnView
+from app.telemetry.logs import log
+from app.telemetry.metrics import Metrics
+
+_GOES_ON = "The turn is finished in the background if its deadline allows; read the conversation to see how it ended."
+
+
+class Job:
+    __slots__ = ("entries_at_end", "is_done", "run", "task", "turn", "view")
+
+    task: asyncio.Task[None]
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.turn = run.turn
+        self.is_done = False
+        self.entries_at_end: int | None = None
+        self.view: TurnView | None = None
+        """How it ended here. It stays None if another worker goes on with the turn."""
+
+
+class Workers:
+    def __init__(self, store: Store, terms: Terms, journals: Journals, loop: Loop, metrics: Metrics) -> None:
+        self._store = store
+        self._terms = terms
+        self._journals = journals
+        self._loop = loop
+        self._metrics = metrics
+        self.jobs: dict[str, Job] = {}
+        self.draining = False
+
+    def require_accepting(self) -> None:
+        if self.draining:
+            raise Unavailable("This replica is stopping. Try again.", code="draining", retry_after=1)
+
+    async def start(self, journal: Journal, entries: Sequence[Entry], *, stream: bool = False) -> Job | None:
+        """Appends the entries that set a turn going, and runs it. None if the journal has moved or is leased."""
+        self.require_accepting()
+        run = Run(self._store, self._terms, journal, stream=stream)
+        if not await run.open(entries):
+            return None
+        job = self.jobs[journal.name] = Job(run)
+        job.task = asyncio.create_task(self._work(job))
+        return job
+
+    async def close(self, journal: Journal, entries: Sequence[Entry]) -> bool:
+        """Appends entries that end a paused turn, which needs no task."""
+        run = Run(self._store, self._terms, journal)
+        if closed := await run.open(entries, hold=False):
+            self.report(run, turn_view(run.turn))
+        return closed
+
+    async def _work(self, job: Job) -> None:
+        run, name = job.run, job.run.journal.name
+        in_flight = self._metrics.in_flight(job.turn.started.agent)
+        in_flight.inc()
+        try:
+            await self._loop.drive(run)
+            if not job.turn.is_running:
+                job.view = turn_view(job.turn)
+                self._journals.keep(run.journal)
+        except LeaseLost:
+            log.warning("lease_lost", turn_id=job.turn.id)
+        except GatewayError as error:
+            job.view = failed_view(job.turn, Problem(error.code, f"{error.message} {_GOES_ON}", error.retry_after))
+        except Exception as error:
+            log.error("turn_crashed", turn_id=job.turn.id, exc_info=error)
+            job.view = failed_view(job.turn, Problem("internal_error", f"The gateway failed. {_GOES_ON}"))
+        finally:
+            in_flight.dec()
+            job.is_done, job.entries_at_end = True, len(job.turn.entries)
+            if self.jobs.get(name) is job:
+                del self.jobs[name]
+            run.wake()
+        if job.view:
+            self.report(run, job.view)
+
+    def report(self, run: Run, view: TurnView) -> None:
+        seconds, started = time.monotonic() - run.began_at, run.turn.started
+        overhead = max(0.0, seconds - run.seconds_waited)
+        self._metrics.turn(started.agent, view["status"], seconds, overhead)
+        log.info(
+            "turn",
+            turn_id=view["turn_id"],
+            turn=view["turn"],
+            trace_id=started.traceparent[3:35],
+            agent=started.agent,
+            source=started.caller.source,
+            status=view["status"],
+            stop_reason=view["stop_reason"],
+            error=view["error"]["code"] if "error" in view else None,
+            model=view["model"],
+            release=view["release"],
+            steps=run.turn.steps,
+            calls=_calls_for_log(run.turn, view),
+            usage=view["usage"],
+            duration_ms=round(seconds * 1000, 1),
+            overhead_ms=round(overhead * 1000, 1),
+        )
+
+    @property
+    def renewal_seconds(self) -> float:
+        return min(self._terms.lease_seconds / 6, 2.0)
+
+    async def renew_leases(self) -> None:
+        """Renews what no append has renewed lately. The wake-up lets quiet streams send their keep-alive."""
+        cutoff = time.monotonic() - 2 * self.renewal_seconds
+        stale = [job.run for job in self.jobs.values() if job.run.leased_at <= cutoff]
+        # In slices, so that thousands of renewals never hold up the event loop together.
+        for start in range(0, len(stale), 500):
+            await asyncio.gather(*map(_renew, stale[start : start + 500]))
+
+    async def hear_cancellations(self) -> None:
+        async for message in self._store.signals():
+            kind, _, turn_id = message.partition(" ")
+            if kind == "cancel":
+                self.cancel_here(turn_id)
+
+    def cancel_here(self, turn_id: str) -> None:
+        if (job := self.jobs.get(journal_of(turn_id) or "")) and job.turn.id == turn_id:
+            job.run.cancel()
+
+    async def drain(self, seconds: float) -> None:
+        """Lets turns finish for a while. The rest record the writes that they sent, and are handed over."""
+        self.draining = True
+        await self._wait_for_jobs(seconds)
+        for job in self.jobs.values():
+            job.run.leave()
+        await self._wait_for_jobs(seconds)
+        for job in self.jobs.values():
+            job.task.cancel()
+        await self._wait_for_jobs(None)
+
+    async def _wait_for_jobs(self, seconds: float | None) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self.jobs:
+                    await asyncio.wait([job.task for job in self.jobs.values()])
+
+
+async def _renew(run: Run) -> None:
+    run.wake()
+    with suppress(StoreUnavailable):
+        await run.renew()
+
+
+def _calls_for_log(turn: Turn, view: TurnView) -> list[str]:
+    """A name that no tool has is the model's own text, so only calls that were started are named."""
+    return [
+        f"{state.call.name if state.started else '-'}:{call['error'] or call['status']}"
+        for state, call in zip(turn.calls.values(), view["tool_calls"], strict=False)
+    ]

@@ -1,0 +1,1 @@
+"""What the process is told at its start."""

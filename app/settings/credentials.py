@@ -1,0 +1,61 @@
+"""The admin key and the encryption keys: given, or with the embedded store made once and kept."""
+
+import os
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.fernet import Fernet
+from pydantic import SecretStr
+
+from app.core.errors import StartupError
+from app.settings.environment import Settings
+from app.telemetry.logs import log
+
+ADMIN_KEY_FILE = "admin.key"
+ENCRYPTION_KEY_FILE = "encryption.key"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Credentials:
+    admin_key: str
+    encryption_keys: list[str]
+
+
+def new_admin_key() -> str:
+    return f"tg_{secrets.token_urlsafe(32)}"
+
+
+def new_encryption_key() -> str:
+    return Fernet.generate_key().decode()
+
+
+def find_credentials(settings: Settings) -> Credentials:
+    def find(variable: str, given: SecretStr | None, file: str, make: Callable[[], str]) -> str:
+        if given:
+            return given.get_secret_value()
+        if settings.redis_url:
+            raise StartupError(
+                f"{variable} must be set with Redis, the same on every replica. `toolgate secrets` makes one."
+            )
+        path = settings.data_dir / file
+        log.info("key_file", stands_for=variable, path=str(path))
+        return _kept(path, make)
+
+    admin_key = find("TOOLGATE_ADMIN_KEY", settings.admin_key, ADMIN_KEY_FILE, new_admin_key)
+    keys = find("TOOLGATE_ENCRYPTION_KEY", settings.encryption_key, ENCRYPTION_KEY_FILE, new_encryption_key)
+    return Credentials(admin_key, [key.strip() for key in keys.split(",")])
+
+
+def _kept(path: Path, make: Callable[[], str]) -> str:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+", encoding="utf-8-sig") as file:
+            if key := file.read().strip():
+                return key
+            os.write(file.fileno(), f"{(key := make())}\n".encode())
+            os.fsync(file.fileno())
+            return key
+    except OSError as error:
+        raise StartupError(f"TOOLGATE_DATA_DIR: cannot keep {path}: {error.strerror}") from None

@@ -1,0 +1,109 @@
+"""Settings from the environment and `.env`."""
+
+import base64
+import os
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from cryptography.fernet import Fernet
+from dotenv import dotenv_values
+from platformdirs import user_data_path
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from app.core.definitions.agent import ModelName
+from app.core.definitions.backend import HeaderSecret, Url
+from app.core.definitions.base import describe
+from app.core.errors import StartupError
+
+PREFIX = "TOOLGATE_"
+
+
+def _check_fernet_keys(keys: SecretStr) -> SecretStr:
+    try:
+        for key in keys.get_secret_value().split(","):
+            Fernet(key.strip())
+    except ValueError:
+        raise ValueError("must be Fernet keys, separated by commas; `toolgate secrets` makes one") from None
+    return keys
+
+
+def webhook_key(secret: SecretStr) -> bytes:
+    try:
+        key = base64.b64decode(secret.get_secret_value().removeprefix("whsec_"), validate=True)
+    except ValueError:
+        key = b""
+    if len(key) < 16:
+        raise ValueError("must be `whsec_` and at least 16 bytes in base64; `toolgate secrets` makes one")
+    return key
+
+
+def _vendor(name: str) -> Any:
+    return Field(None, validation_alias=name)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix=PREFIX,
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        frozen=True,
+        str_strip_whitespace=True,
+        allow_inf_nan=False,
+    )
+
+    model: ModelName | None = None
+    anthropic_api_key: HeaderSecret | None = _vendor("ANTHROPIC_API_KEY")
+    anthropic_base_url: Url | None = _vendor("ANTHROPIC_BASE_URL")
+    openai_api_key: HeaderSecret | None = _vendor("OPENAI_API_KEY")
+    openai_base_url: Url | None = _vendor("OPENAI_BASE_URL")
+    redis_url: SecretStr | None = None
+    data_dir: Annotated[Path, AfterValidator(Path.expanduser)] = Field(
+        default_factory=lambda: user_data_path("toolgate")
+    )
+    admin_key: Annotated[HeaderSecret, Field(min_length=16)] | None = None
+    encryption_key: Annotated[SecretStr, AfterValidator(_check_fernet_keys)] | None = None
+    lease_seconds: float = Field(15, ge=0.2, le=600)
+    retention_days: float = Field(30, ge=0, le=36_500)
+    drain_seconds: float = Field(20, ge=0, le=3600)
+    metrics_port: int | None = Field(None, ge=1, le=65_535)
+    webhook_url: Url | None = None
+    webhook_secret: SecretStr | None = None
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+
+    @model_validator(mode="after")
+    def _check_webhook(self) -> Self:
+        if self.webhook_url:
+            try:
+                webhook_key(self.webhook_secret or SecretStr(""))
+            except ValueError as error:
+                raise ValueError(f"{PREFIX}WEBHOOK_SECRET: {error}") from None
+        return self
+
+    @property
+    def retention_seconds(self) -> float | None:
+        return self.retention_days * 86_400 or None
+
+
+def load_settings(env_file: Path | None = Path(".env"), **overrides: Any) -> Settings:
+    try:
+        in_file = dotenv_values(env_file, encoding="utf-8-sig") if env_file else {}
+        _refuse_misspellings([*os.environ, *in_file])
+        return Settings(_env_file=env_file, **overrides)
+    except UnicodeDecodeError:
+        raise StartupError(f"{env_file} is not UTF-8. Save it again in that encoding.") from None
+    except ValidationError as error:
+        field, reason = describe(error.errors(include_input=False)[0])
+        variable = field if field.isupper() else PREFIX + field.upper()
+        raise StartupError(f"{variable}: {reason}" if field else reason) from None
+
+
+def _refuse_misspellings(variables: list[str]) -> None:
+    """A misspelt Redis URL would quietly mean another store. Unlike names pass: Kubernetes sets some."""
+    known = [name.upper() for name, field in Settings.model_fields.items() if not field.validation_alias]
+    for variable in variables:
+        name = variable.upper().removeprefix(PREFIX)
+        if name != variable.upper() and name not in known and (near := get_close_matches(name, known, 1, 0.85)):
+            raise StartupError(f"{variable} is not a setting. Did you mean {PREFIX}{near[0]}?")

@@ -1,0 +1,138 @@
+import asyncio
+import os
+from pathlib import Path
+
+import pytest
+import structlog
+
+from tests.harness.backend import MockBackend
+from tests.harness.client import eventually, expect, path_of
+from tests.harness.gateway import ADMIN_KEY, ENCRYPTION_KEY, MODELS, Gateway, GatewayProcess
+from tests.harness.redis_server import RedisServer
+from tests.simulator import Simulator
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    if not (folder := os.environ.get("TOOLGATE_TEST_DATA")):
+        pytest.skip("TOOLGATE_TEST_DATA does not name the folder with the outside test data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def shared_redis():
+    with RedisServer() as server:
+        yield server
+
+
+@pytest.fixture
+def store():
+    """Parametrise `store` with "sqlite" to run a test on the embedded store."""
+    return "redis"
+
+
+@pytest.fixture
+def api():
+    """Parametrise `api` with the keys of MODELS to choose the default agent's model."""
+    return "anthropic"
+
+
+@pytest.fixture
+def logs():
+    """The log lines of every gateway in this process, as dictionaries."""
+    with structlog.testing.capture_logs() as lines:
+        yield lines
+
+
+@pytest.fixture
+async def sim():
+    """A test that expects a refusal clears `sim.refusals`."""
+    async with Simulator() as simulator:
+        yield simulator
+    assert simulator.refusals == []
+
+
+@pytest.fixture
+async def backend():
+    async with MockBackend() as mock:
+        yield mock
+
+
+@pytest.fixture
+def environment(request, sim, store, api, tmp_path):
+    variables = {
+        "HOME": str(tmp_path),
+        "TOOLGATE_DATA_DIR": str(tmp_path / "data"),
+        "TOOLGATE_ADMIN_KEY": ADMIN_KEY,
+        "TOOLGATE_ENCRYPTION_KEY": ENCRYPTION_KEY,
+        "TOOLGATE_MODEL": MODELS[api],
+        "TOOLGATE_DRAIN_SECONDS": "0.2",
+        "ANTHROPIC_BASE_URL": sim.url,
+        "ANTHROPIC_API_KEY": sim.api_key,
+        "OPENAI_BASE_URL": f"{sim.url}/v1",
+        "OPENAI_API_KEY": sim.api_key,
+    }
+    if store == "redis":
+        redis = request.getfixturevalue("shared_redis")
+        redis.flush()
+        variables["TOOLGATE_REDIS_URL"] = redis.url
+    return variables
+
+
+@pytest.fixture
+def conversations():
+    """Those that get one more message after the test. A test that leaves no model to answer it clears them."""
+    return set()
+
+
+@pytest.fixture
+async def start_gateway(environment, sim, backend, conversations, logs):
+    """Starts a replica on the test's store. Keywords are environment variables; None unsets one."""
+    gateways = []
+
+    async def start(*, process=False, endpoints=None, **variables):
+        chosen = {name: str(value) for name, value in (environment | variables).items() if value is not None}
+        gateway = GatewayProcess(chosen, conversations) if process else Gateway(chosen, conversations, endpoints)
+        gateways.append(await gateway.start())
+        return gateway
+
+    yield start
+    try:
+        if running := [gateway for gateway in gateways if gateway.is_running]:
+            await _check_that_life_goes_on(running[-1], sim, conversations)
+        assert [line for line in logs if line["event"] in ("turn_crashed", "chore_failed")] == []
+    finally:
+        await asyncio.gather(*(gateway.stop() for gateway in gateways))
+
+
+async def _check_that_life_goes_on(gateway, sim, conversations):
+    """Whatever happened, one more ordinary message succeeds, and nothing is left held."""
+    sim.steps.clear()
+    sim.responder = lambda _: "Still here."
+    for key, user, conversation_id in sorted(conversations, key=str)[:20]:
+        client = gateway.with_key(key, user)
+        if (await client.get(path_of({"conversation_id": conversation_id}))).status_code == 200:
+            turn = expect(await client.post("/chat", {"message": "And now?", "conversation_id": conversation_id}), 200)
+            assert turn["reply"] == "Still here."
+
+    async def is_idle():
+        return await gateway.metric("toolgate_turns_in_flight") == 0
+
+    if conversations:
+        await eventually(is_idle)
+        await sim.wait_for_idle()
+
+
+@pytest.fixture
+async def gateway(start_gateway):
+    """A gateway with nothing registered."""
+    return await start_gateway()
+
+
+@pytest.fixture
+async def shop(gateway, backend):
+    """The same gateway, with `backend` as `shop`: a read, `get_order`, and a write without approval, `cancel_order`."""
+    await gateway.put_backend(backend.url)
+    await gateway.put_tool("get_order", "GET", "/orders/{order_id}")
+    await gateway.put_tool("cancel_order", "POST", "/orders/{order_id}/cancel", approval="none")
+    return gateway
