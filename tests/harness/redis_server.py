@@ -128,10 +128,8 @@ class RedisServer:
 
     def wait_for_sync(self, primary):
         wait_until(lambda: "master_link_status:up" in self.command("INFO", "replication"))
-        primary.command("PUBLISH", "sync", "")
-        wait_until(
-            lambda: any(port == str(self.port) and offset != "0" for _, port, offset in primary.command("ROLE")[2])
-        )
+        with redis.Redis(host=HOST, port=primary.port, password=self._password, protocol=2) as client:
+            wait_until(lambda: client.pipeline(transaction=False).set("sync", "", px=1).wait(1, 100).execute()[1])
 
 
 class _Servers:
@@ -215,5 +213,6 @@ class RedisCluster(_Servers):
         wait_until(lambda: primary_id in replica.command("CLUSTER", "NODES"))
         replica.command("CLUSTER", "REPLICATE", primary_id)
         replica.wait_for_sync(primary)
+        self._introduce(replica, self.nodes)  # Quicker than waiting for gossip to spread its new role.
         wait_until(lambda: all(node.command("CLUSTER", "REPLICAS", primary_id) for node in self.nodes))
         return replica

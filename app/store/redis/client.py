@@ -21,7 +21,7 @@ from app.store.redis.target import Address
 from app.store.redis.topology import Topology
 
 RETRY_PAUSES = (0, 0.02, 0.05, 0.15)
-RETRY_WITHIN_SECONDS = 4
+RETRY_WITHIN_SECONDS = 3.5
 REPLICA_WAIT_MILLISECONDS = 1000
 
 Kind = Literal["read", "repeatable", "once", "renewal", "replicated"]

@@ -66,7 +66,7 @@ class Link:
             callers.append(reply)
         else:
             callers = [reply]
-            self._unsent.append((pack_command(command), callers))
+            self._unsent.append((pack_command(command), callers))  # type: ignore[arg-type]
             if shared:
                 self._shared[command] = callers
             self._has_unsent.set()
@@ -93,14 +93,14 @@ class Link:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._watch())
                 try:
-                    await connection.connect()
+                    await connection.connect()  # type: ignore[no-untyped-call]
                 except (AuthenticationError, ResponseError):
                     if role != "sentinel":
                         raise
                     # Sentinels often have no password although the servers that they watch have one.
                     await connection.disconnect()
                     connection = target.connection(address, "open sentinel")
-                    await connection.connect()
+                    await connection.connect()  # type: ignore[no-untyped-call]
                 tasks.create_task(self._write(connection))
                 await self._read(connection)
         except* Exception as errors:

@@ -15,7 +15,7 @@ from app.store.listeners import Listeners
 from app.store.redis import keys, scripts
 from app.store.redis.client import Client
 from app.store.redis.durability import warn_on_first_contact
-from app.store.redis.link import Links
+from app.store.redis.link import Command, Links
 from app.store.redis.subscription import subscribe
 from app.store.redis.target import Target
 from app.store.redis.topology import Topology
@@ -116,7 +116,8 @@ class RedisStore:
         self, index: str, limit: int, *, after: tuple[str, float] | None = None, reverse: bool = False
     ) -> list[tuple[str, float]]:
         key = keys.index(index)
-        command = ("EVALSHA", scripts.INDEX_RANGE, 1, key, limit, int(reverse), *(after or ()))
+        cursor: Command = after or ()
+        command = ("EVALSHA", scripts.INDEX_RANGE, 1, key, limit, int(reverse), *cursor)
         reply = await self._call("read", key, command)
         return [(member.decode(), float(score)) for member, score in zip(reply[::2], reply[1::2], strict=True)]
 

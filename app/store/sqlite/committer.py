@@ -47,7 +47,9 @@ class Committer:
         self._has_work = asyncio.Event()
         self._closed = False
         self._scrubs: list[asyncio.Future[None]] = []
+        self._syncing = False
         self._changes_at_last_look = 0
+        self._changes_at_checkpoint = -1
         self._task = asyncio.create_task(self._work())
 
     def run(
@@ -112,10 +114,11 @@ class Committer:
         self._batch = []
 
     async def _transact(self) -> list[Any]:
-        cursor, queue, results = self._cursor, self._queue, []
+        cursor, queue = self._cursor, self._queue
+        results: list[Any] = []
         # The setting cannot change inside a transaction.
-        if sync := any(job.sync for job in queue):
-            cursor.execute("PRAGMA synchronous = FULL")
+        if (sync := any(job.sync for job in queue)) != self._syncing:
+            self._set_syncing(sync)
         cursor.execute("BEGIN")
         large, stop_at = False, time.monotonic() + MAX_BATCH_SECONDS
         while queue and not large and (not results or time.monotonic() < stop_at):
@@ -125,10 +128,14 @@ class Committer:
             else:
                 results.append(job.operation(cursor, time.time(), *job.arguments))
         if sync or large:
-            await self._in_thread(cursor.executescript, "PRAGMA synchronous = NORMAL")  # It commits first.
+            await self._in_thread(cursor.execute, "COMMIT")
         else:
             cursor.execute("COMMIT")
         return results
+
+    def _set_syncing(self, sync: bool) -> None:
+        self._cursor.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+        self._syncing = sync
 
     async def _in_thread(self, work: Callable[..., T], *arguments: Any) -> T:
         outcome = self._loop.run_in_executor(self._thread, work, *arguments)
@@ -151,7 +158,12 @@ class Committer:
         return False
 
     def _checkpoint(self) -> None:
-        self._cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        if (changes := self._database.total_changes) == self._changes_at_checkpoint:
+            return
+        [(busy, _, _)] = self._cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        if busy:
+            return
+        self._changes_at_checkpoint = changes
         # The first write to an empty log waits for the disk, so it is made here.
         (version,) = self._cursor.execute("PRAGMA user_version").fetchone()
         self._cursor.execute(f"PRAGMA user_version = {version}")

@@ -30,8 +30,10 @@ async def _sweep(committer: Committer) -> None:
     while True:
         await asyncio.sleep(SWEEP_SECONDS)
         with suppress(StoreUnavailable):
-            while await committer.run(expiry.sweep, large=True):
+            removed = True
+            while removed:
                 await asyncio.sleep(0.01)  # A backlog must leave most of the time to turns.
+                removed = await committer.run(expiry.sweep, large=True) > 0
             await committer.scrub()
 
 
