@@ -129,7 +129,8 @@ class RedisServer:
     def wait_for_sync(self, primary):
         wait_until(lambda: "master_link_status:up" in self.command("INFO", "replication"))
         with redis.Redis(host=HOST, port=primary.port, password=self._password, protocol=2) as client:
-            wait_until(lambda: client.pipeline(transaction=False).set("sync", "", px=1).wait(1, 100).execute()[1])
+            # A write that needs no key, so it suits any node of a cluster.
+            wait_until(lambda: client.pipeline(transaction=False).function_flush().wait(1, 100).execute()[1])
 
 
 class _Servers:
