@@ -2,7 +2,7 @@
 
 import typer
 
-from app.cli import serving
+from app.cli import demo, serving
 from app.core.errors import StartupError
 
 cli = typer.Typer(
@@ -13,6 +13,7 @@ cli = typer.Typer(
     rich_markup_mode=None,
 )
 cli.add_typer(serving.commands)
+cli.add_typer(demo.commands)
 
 
 def main() -> None:

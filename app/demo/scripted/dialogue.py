@@ -1,0 +1,59 @@
+"""A Chat Completions request, in the terms that the script needs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from app.core.jsontext import BadJson, JsonObject, loads
+
+
+@dataclass(frozen=True)
+class Call:
+    tool: str
+    arguments: JsonObject = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Result:
+    call: Call
+    value: Any
+
+    @property
+    def error(self) -> str | None:
+        return self.value.get("error") if isinstance(self.value, dict) and "message" in self.value else None
+
+
+@dataclass(frozen=True)
+class Step:
+    text: str = ""
+    calls: list[Call] = field(default_factory=list)
+
+
+@dataclass
+class Dialogue:
+    tools: list[str]
+    message: str = ""
+    """The user's latest."""
+    results: list[Result] = field(default_factory=list)
+    """Those since that message."""
+    earlier: list[Result] = field(default_factory=list)
+    """Those of the last turn that had any."""
+
+
+def read_dialogue(request: JsonObject) -> Dialogue:
+    dialogue = Dialogue([tool["function"]["name"] for tool in request.get("tools", ())])
+    calls: dict[str, Call] = {}
+    for message in request["messages"]:
+        if message["role"] == "user":
+            dialogue = Dialogue(dialogue.tools, message["content"], [], dialogue.results or dialogue.earlier)
+        elif message["role"] == "tool":
+            dialogue.results.append(Result(calls[message["tool_call_id"]], json_or_text(message["content"])))
+        for call in message.get("tool_calls", ()):
+            calls[call["id"]] = Call(call["function"]["name"], loads(call["function"]["arguments"]))
+    return dialogue
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return loads(text)
+    except BadJson:
+        return text

@@ -1,0 +1,71 @@
+"""The script as a Chat Completions server, so that the gateway treats it like any other model."""
+
+import re
+import time
+from uuid import uuid4
+
+from fastapi import FastAPI, Request, Response
+
+from app.core.jsontext import JsonObject, dumps, loads
+from app.demo.scripted.dialogue import Step, read_dialogue
+from app.demo.scripted.script import next_step
+from app.demo.scripted.wording import tell
+
+_NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+
+
+def create_scripted_model() -> FastAPI:
+    model = FastAPI(openapi_url=None)
+
+    @model.post("/chat/completions")
+    async def complete(request: Request) -> Response:
+        body = loads(await request.body())
+        step = _allowed_step(body)
+        head = {"id": f"chatcmpl-{uuid4().hex}", "created": int(time.time()), "model": body["model"]}
+        if body.get("stream"):
+            return Response(_events(head, step), media_type="text/event-stream")
+        message = {"role": "assistant", "content": step.text or None, **_tool_calls(step)}
+        choice = {"index": 0, "message": message, "finish_reason": _finish_reason(step)}
+        completion = head | {"object": "chat.completion", "choices": [choice], "usage": _NO_TOKENS}
+        return Response(dumps(completion), media_type="application/json")
+
+    return model
+
+
+def _allowed_step(body: JsonObject) -> Step:
+    """The script's step, within the request's tools and `tool_choice`."""
+    dialogue, choice = read_dialogue(body), body.get("tool_choice", "auto")
+    step = next_step(dialogue, choice["function"]["name"] if isinstance(choice, dict) else None)
+    if choice == "required" and not step.calls:
+        return next_step(dialogue, "fetch_recent_orders")
+    if any(choice == "none" or call.tool not in dialogue.tools for call in step.calls):
+        return Step(
+            " ".join([*map(tell, dialogue.results), f"I need {step.calls[0].tool} for that, and may not use it."])
+        )
+    return step
+
+
+def _tool_calls(step: Step) -> JsonObject:
+    functions = [{"name": call.tool, "arguments": dumps(call.arguments).decode()} for call in step.calls]
+    calls = [
+        {"index": index, "id": f"call_{uuid4().hex}", "type": "function", "function": function}
+        for index, function in enumerate(functions)
+    ]
+    return {"tool_calls": calls} if calls else {}
+
+
+def _finish_reason(step: Step) -> str:
+    return "tool_calls" if step.calls else "stop"
+
+
+def _events(head: JsonObject, step: Step) -> bytes:
+    deltas = [
+        {"role": "assistant"},
+        *({"content": word} for word in re.findall(r"\S+\s*", step.text)),
+        _tool_calls(step),
+    ]
+    chunks: list[JsonObject] = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": _finish_reason(step)}]})
+    chunks.append({"choices": [], "usage": _NO_TOKENS})
+    lines = [dumps(head | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
+    return b"".join(b"data: %b\n\n" % line for line in [*lines, b"[DONE]"])
