@@ -1,0 +1,1 @@
+"""Checks against a live model. They cost money, so only `scripts/live-check` runs them."""
