@@ -1,0 +1,146 @@
+"""A turn belongs to no request: hanging up, repeating, following and cancelling."""
+
+import asyncio
+
+import pytest
+
+from tests.harness.backend import hang, held_until
+from tests.harness.client import expect, path_of, problem, shown_text
+from tests.simulator import Call, Fail, Reply
+
+CANCEL = Call("cancel_order", {"order_id": "1"})
+KEY = {"Idempotency-Key": "k1"}
+LONG = "One two three four five six seven."
+
+
+@pytest.fixture(params=["same replica", "other replica"])
+async def replica(request, shop, start_gateway):
+    return shop if request.param == "same replica" else await start_gateway()
+
+
+@pytest.mark.parametrize("last_seen", ["turn.started", "text.delta", "tool.started"])
+async def test_a_client_that_hangs_up_changes_nothing_and_can_pick_up_where_it_was(
+    shop, replica, sim, backend, last_seen
+):
+    go_on = asyncio.Event()
+    backend.on("*", held_until(go_on))
+    hold = {"turn.started": {"hold": go_on}, "text.delta": {"hold": go_on, "hold_after": 4}}.get(last_seen, {})
+    sim.script(Reply(LONG, CANCEL, **hold), "Cancelled.")
+    async with shop.open_stream(conversation_id="c") as first:
+        await first.until(last_seen)
+
+    async with replica.open_events(
+        "GET", "/conversations/c/events", headers={"Last-Event-ID": first.last_id}
+    ) as second:
+        go_on.set()
+        events = first.events + await second.finish()
+
+    assert shown_text(events) == [LONG, "Cancelled."]
+    assert [event["type"] for event in events if event["type"].startswith("t") and "text" not in event["type"]] == [
+        "turn.started", "tool.started", "tool.finished", "turn.ended",
+    ]  # fmt: skip
+    assert (events[-1]["status"], len(backend.writes)) == ("completed", 1)
+    expect(await replica.get("/conversations/c/events", {"Last-Event-ID": second.last_id}), 204)
+
+
+async def test_a_finished_turn_is_replayed_as_it_was_streamed(shop, replica, sim):
+    sim.script(Reply("On it.", CANCEL), "Cancelled.")
+    live = await shop.stream()
+
+    async with replica.open_events("GET", f"{path_of(live[0])}/events") as stream:
+        replayed = await stream.finish()
+
+    assert shown_text(replayed) == shown_text(live)
+    assert [e for e in replayed if e["type"] != "text.delta"] == [e for e in live if e["type"] != "text.delta"]
+    problem(await replica.get(f"{path_of(live[0])}/events", {"Last-Event-ID": "9.0.1"}), 422)
+
+
+async def test_a_quiet_stream_gets_comments(shop, sim, backend):
+    backend.on("*", held_until(go_on := asyncio.Event()))
+    await shop.put_backend(backend.url, timeout_seconds=60)
+    sim.script(CANCEL, "Done.")
+    async with shop.open_stream() as stream:
+        await stream.until("comment")
+        go_on.set()
+        assert (await stream.finish())[-1]["reply"] == "Done."
+
+
+async def test_cancelling_closes_the_models_stream(shop, replica, sim):
+    sim.script(Reply(LONG, CANCEL, hang=4))
+    async with shop.open_stream(conversation_id="c") as stream:
+        await stream.until("text.delta")
+
+        turn = expect(await replica.post("/conversations/c/cancel"), 200)
+
+        events = await stream.finish()
+    await sim.wait_for_idle()
+    assert (turn["status"], turn["tool_calls"], events[-1]["status"]) == ("cancelled", [], "cancelled")
+    assert shown_text(events) == []
+    assert expect(await replica.post("/conversations/c/cancel"), 200) == turn
+
+
+async def test_cancelling_awaits_a_write_drops_a_read_and_starts_nothing_more(shop, replica, sim, backend):
+    read_dropped = asyncio.Event()
+
+    async def until_dropped(request):
+        try:
+            await hang(request)
+        finally:
+            read_dropped.set()
+
+    backend.on("/orders/2", until_dropped)
+    backend.on("/orders/1/cancel", held_until(read_dropped))
+    sim.script(Reply(CANCEL, Call("get_order", {"order_id": "2"})))
+    running = asyncio.create_task(shop.chat(conversation_id="c"))
+    await backend.wait_for_requests(2)
+
+    turn = expect(await replica.post("/conversations/c/cancel"), 200)
+
+    assert turn == await running
+    assert (turn["status"], [call["error"] for call in turn["tool_calls"]]) == ("cancelled", [None, "not_run"])
+    assert len(sim.requests) == 1
+
+
+@pytest.mark.parametrize("conversation", [{}, {"conversation_id": "c"}], ids=["first message", "named"])
+async def test_a_repeated_request_joins_the_turn_and_later_gets_its_reply(shop, replica, sim, backend, conversation):
+    backend.on("*", held_until(go_on := asyncio.Event()))
+    sim.script(CANCEL, "Cancelled.")
+    first = asyncio.create_task(shop.chat("Cancel it", KEY, **conversation))
+    await backend.wait_for_requests(1)
+
+    async with replica.open_stream("Cancel it", KEY, **conversation) as joined:
+        await joined.until("tool.started")
+        go_on.set()
+        ended = (await joined.finish())[-1]
+
+    turn = await first
+    assert ended == turn | {"type": "turn.ended"}
+    assert await replica.chat("Cancel it", KEY, **conversation) == turn
+    assert (len(await shop.turns(turn)), len(backend.writes)) == (1, 1)
+    problem(await replica.post_chat("Something else", KEY, **conversation), 422, "idempotency_key_reused")
+    problem(await replica.post_chat("Cancel it", KEY, conversation_id="other"), 422, "idempotency_key_reused")
+
+
+async def test_the_same_request_on_many_connections_at_once_makes_one_turn(shop, replica, sim, backend):
+    sim.script(CANCEL, "Cancelled.")
+    turns = await asyncio.gather(*((shop, replica)[n % 2].chat("Cancel it", KEY) for n in range(10)))
+    assert (len({turn["turn_id"] for turn in turns}), len(backend.writes)) == (1, 1)
+
+
+async def test_idempotency_keys_are_scoped_to_the_caller(gateway, sim):
+    sim.script("For Ann.", "For Bob.")
+    await gateway.chat(headers=KEY)
+    assert (await gateway.as_user("bob").chat(headers=KEY))["reply"] == "For Bob."
+
+
+async def test_repeating_a_failed_turn_resumes_it_only_while_it_is_the_latest(shop, sim, backend):
+    sim.script(CANCEL, Fail(400), "Cancelled.", Fail(400), "Hi.")
+    failed = problem(await shop.post_chat("Cancel it", KEY, conversation_id="c"), 502)["turn"]
+
+    resumed = await shop.chat("Cancel it", KEY, conversation_id="c")
+
+    assert (resumed["turn_id"], resumed["status"], len(backend.writes)) == (failed["turn_id"], "completed", 1)
+    problem(await shop.post_chat("Old", {"Idempotency-Key": "k2"}, conversation_id="c"), 502)
+    await shop.chat("Newer", conversation_id="c")
+    problem(await shop.post_chat("Old", {"Idempotency-Key": "k2"}, conversation_id="c"), 502)
+    assert len(sim.requests) == 5

@@ -1,0 +1,66 @@
+"""Deadlines and token budgets."""
+
+import asyncio
+
+import pytest
+
+from tests.harness.backend import hang
+from tests.harness.client import expect
+from tests.simulator import Call, Reply, Usage
+
+CANCEL = Call("cancel_order", {"order_id": "1"})
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_model_that_never_answers_ends_the_turn_at_its_deadline(gateway, sim, stream):
+    await gateway.put_agent(deadline_seconds=0.5)
+    sim.script(Reply("Never ending", hang=True))
+
+    turn = await gateway.chat(stream=stream)
+
+    assert (turn["status"], turn["stop_reason"], turn["reply"]) == ("incomplete", "deadline", "")
+    await gateway.put_agent()
+
+
+async def test_a_read_that_never_answers_ends_with_the_deadline(shop, sim, backend):
+    await shop.put_agent(deadline_seconds=1.5)
+    backend.on("*", hang)
+    sim.script(Call("get_order", {"order_id": "1"}))
+    sim.responder = lambda _: Reply("Too late", hang=True)
+
+    turn = await shop.chat()
+
+    assert (turn["stop_reason"], turn["tool_calls"][0]["error"]) == ("deadline", "timeout")
+    await shop.put_agent()
+
+
+async def test_a_write_in_flight_is_awaited_past_the_deadline(shop, sim, backend):
+    await shop.put_agent(deadline_seconds=1.5)
+    backend.on("*", lambda _: asyncio.sleep(1.6, {"ok": True}))
+    sim.script(CANCEL)
+
+    turn = await shop.chat()
+
+    assert (turn["stop_reason"], turn["tool_calls"][0]["status"]) == ("deadline", "ok")
+    await shop.put_agent()
+
+
+async def test_the_wait_for_approval_does_not_count(shop, sim):
+    await shop.put_agent(deadline_seconds=1.5)
+    await shop.put_tool("cancel_order", "POST", "/orders/{order_id}/cancel")
+    sim.script(CANCEL, "Done.")
+    waiting = await shop.chat()
+    await asyncio.sleep(1.6)
+
+    assert expect(await shop.decide(waiting), 200)["status"] == "completed"
+    await shop.put_agent()
+
+
+async def test_once_the_token_budget_is_spent_nothing_more_starts(shop, sim, backend):
+    await shop.put_agent(max_turn_tokens=200)
+    sim.script(Reply(Call("get_order", {"order_id": "1"}), usage=Usage(90, 10)), Reply(CANCEL, usage=Usage(90, 10)))
+
+    turn = await shop.chat()
+
+    assert (turn["status"], turn["stop_reason"]) == ("incomplete", "budget")
+    assert ([call["error"] for call in turn["tool_calls"]], backend.writes) == ([None, "not_run"], [])
