@@ -77,7 +77,7 @@ _KIND_BY_WORDING = {
     r"|exceeds? .{0,30}context (window|size|limit)",
     "content_refused": r"content (filtering|management) policy",
     "reasoning_refused": r"invalid .?signature|thought.signature|thinking. blocks .{0,60}cannot be modified"
-    r"|encrypted.content|'rs_|reasoning_content|'reasoning' is unsupported",
+    r"|encrypted.content|'rs_|\breasoning(_content|_details)?\b",
 }
 
 

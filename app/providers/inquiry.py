@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from itertools import pairwise
 
 from msgspec.structs import replace
 
@@ -29,8 +28,7 @@ class Inquiry:
         self._dropped_reasoning = False
 
     async def run(self, targets: Sequence[Target]) -> Reply:
-        for target, fallback in pairwise([*targets, None]):
-            assert target
+        for target, fallback in zip(targets, [*targets[1:], None], strict=True):
             try:
                 reply = await self._ask_for_enough(target, has_fallback=fallback is not None)
                 break

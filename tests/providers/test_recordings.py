@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 from itertools import pairwise
 
 import pytest
 
 from app.core.models import ModelFailed
-from tests.providers.wire import Answer
+from app.core.transcript import Transcript
+from tests.providers.wire import APIS, Answer, conversation
 
 ERROR_CODES = {200: "model_unavailable", 401: "model_auth", 429: "model_rate_limited"}
 STOPS = {"refusal": "refusal", "max_tokens": "max_tokens"}
@@ -54,3 +56,37 @@ async def test_recorded_errors_are_classified(wire, api, recordings):
         code = "model_auth" if "API key" in said else ERROR_CODES.get(recording["status"], "model_rejected")
         assert caught.value.code == code, name
         assert (said in caught.value.message) == (code != "model_auth"), name
+
+
+async def test_recorded_replies_can_be_replayed_everywhere(wire, talk, api, recordings):
+    for name, recording in recordings.items():
+        if recording["expect"]["error"] or recording["expect"]["stop"] in STOPS:
+            continue
+        reply = await wire.ask(api, served(recording))
+        transcript = conversation(reply, *([] if reply.calls else ["And then?"]))
+        await wire.ask(api, transcript=transcript)
+        assert bytes(reply.native)[1:-1] in wire.bodies[-1], name
+        for other in APIS:
+            talk.sim.script("Fine.")
+            await talk.ask(other, transcript=transcript)
+            assert [call.arguments for call in talk.sim.requests[-1].calls] == [c.arguments for c in reply.calls], name
+
+        # The simulator cannot check a real signature, but it can judge the endpoint's own form without them.
+        # Its rule for item ids is OpenAI's, which a compatible server need not share.
+        await wire.ask(api, transcript=Transcript(transcript.items))
+        if "server_tool" not in recording["tags"] and not name.startswith("responses-deepseek"):
+            assert await talk.sim_accepts(wire.requests[-1].path, wire.bodies[-1]), name
+
+
+async def test_streamed_server_tools_citations_and_reasoning_are_kept(wire, api, recordings):
+    opaque = re.compile(r'"(?:signature|encrypted_content|encrypted_index|tool_use_id|data)": ?"([\w+/=-]{20,})"')
+    checked = 0
+    for name, recording in recordings.items():
+        if "stream" in recording["tags"] and not recording["expect"]["error"]:
+            reply = await wire.ask(api, served(recording), max_output_tokens=1000)
+            lines = recording["body"].splitlines()
+            whole = [line for line in lines if api != "responses" or "response.output_item.done" in line]
+            for value in opaque.findall("\n".join(whole)):
+                assert value.encode() in bytes(reply.native), name
+                checked += 1
+    assert checked

@@ -6,6 +6,7 @@ import time
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
+import aiohttp
 from aiohttp import web
 
 from app.core.definitions.endpoint import EndpointDefinition
@@ -14,6 +15,7 @@ from app.core.records import Codec
 from app.core.transcript import Reply, Result, Step, Transcript, UserMessage
 from app.providers.gateway import ModelGateway
 from app.telemetry.metrics import Metrics
+from tests.simulator import Simulator
 
 APIS = ("anthropic", "responses", "chat")
 KEY = "sk-marker-0123456789"
@@ -68,12 +70,31 @@ class Progress:
         return [attempt.outcome for attempt in self.attempts]
 
 
-class Wire:
+class Asker:
+    def __init__(self):
+        self.metrics = Metrics()
+
+    async def ask(self, models, *, transcript=None, prompt=PROMPT, progress=None, **options):
+        """`models` are separated by spaces, and an endpoint's name alone stands for some model of it."""
+        self.progress = progress or Progress()
+        options.setdefault("deadline", time.time() + 60)
+        names = [model if ":" in model else f"{model}:some-model" for model in models.split()]
+        request = ModelRequest(models=names, prompt=prompt, transcript=transcript or conversation(), **options)
+        reply = await self.models.ask(request, self.progress)
+        assert "".join(self.progress.deltas) == (reply.text if request.stream else "")
+        assert bool(reply.calls) == (reply.stop == "tool_use")
+        return STORED.decode(STORED.encode(reply))
+
+    def metric(self, name, **labels):
+        return self.metrics.registry.get_sample_value(f"toolgate_{name}", labels)
+
+
+class Wire(Asker):
     """Has one endpoint for each API, named after it. The last answer that was queued repeats."""
 
     def __init__(self):
+        super().__init__()
         self.answers, self.requests, self.bodies = [], [], []
-        self.metrics = Metrics()
         self.hung_up = asyncio.Event()
 
     async def handle(self, request):
@@ -97,21 +118,43 @@ class Wire:
     def sent(self):
         return json.loads(self.bodies[-1])
 
-    async def ask(self, models, *answers, transcript=None, prompt=PROMPT, progress=None, **options):
-        if answers:
-            self.answers = list(answers)
-        self.progress = progress or Progress()
-        options.setdefault("stream", "event-stream" in self.answers[0].content_type)
-        options.setdefault("deadline", time.time() + 60)
-        names = [model if ":" in model else f"{model}:some-model" for model in models.split()]
-        request = ModelRequest(models=names, prompt=prompt, transcript=transcript or conversation(), **options)
-        reply = await self.models.ask(request, self.progress)
-        assert "".join(self.progress.deltas) == (reply.text if request.stream else "")
-        assert bool(reply.calls) == (reply.stop == "tool_use")
-        return STORED.decode(STORED.encode(reply))
+    async def ask(self, models, *answers, **options):
+        self.answers = list(answers) or self.answers
+        return await super().ask(models, **{"stream": "event-stream" in self.answers[0].content_type} | options)
 
-    def metric(self, name, **labels):
-        return self.metrics.registry.get_sample_value(f"toolgate_{name}", labels)
+
+class Talk(Asker):
+    """One conversation with the strict simulator, which has the same endpoints."""
+
+    def __init__(self, sim):
+        super().__init__()
+        self.sim = sim
+        self.transcript = conversation()
+
+    async def step(self, models, *script, **options):
+        """Gets one reply and adds it as an agent would: with a result for each call, or else the next question."""
+        self.sim.script(*script)
+        reply = await self.ask(models, transcript=self.transcript, **options)
+        if reply.dropped_reasoning:
+            self.transcript = self.transcript.without_reasoning()
+        has_content = reply.text or reply.calls or reply.native
+        extend(self.transcript, reply if has_content else Reply(model=reply.model, stop="empty", text="(No answer.)"))
+        if reply.stop not in ("tool_use", "pause_turn"):
+            extend(self.transcript, "And then?")
+        return reply
+
+    async def sim_accepts(self, path, body):
+        self.sim.script("Fine.")
+        headers = {"authorization": f"Bearer {self.sim.api_key}", "anthropic-version": "2026-10-21"}
+        async with aiohttp.request("POST", self.sim.url + path, json=json.loads(body), headers=headers) as response:
+            await response.read()
+            return response.ok
+
+    async def goes_on(self, *models):
+        """The simulator accepts the conversation so far. Returns the last request."""
+        for model in models:
+            assert (await self.step(model, "Fine.")).text == "Fine."
+        return self.sim.requests[-1]
 
 
 def conversation(*items):
@@ -137,12 +180,30 @@ async def open_wire(suffix="", **settings):
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    wire.url = f"http://localhost:{runner.addresses[0][1]}"
-    settings = {"base_url": wire.url + suffix, "api_key": KEY} | settings
-    endpoints = {api: EndpointDefinition(api=api, **settings) for api in APIS}
-    endpoints |= {f"other-{api}": definition for api, definition in endpoints.items()}
+    wire.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
     try:
-        async with ModelGateway(endpoints, wire.metrics) as wire.models:
+        async with ModelGateway(endpoints(wire.url, suffix, {"api_key": KEY} | settings), wire.metrics) as wire.models:
             yield wire
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def open_talk(**settings):
+    async with Simulator() as sim:
+        talk = Talk(sim)
+        async with ModelGateway(
+            endpoints(sim.url, "", {"api_key": sim.api_key} | settings), talk.metrics
+        ) as talk.models:
+            yield talk
+        assert not sim.refusals, sim.refusals
+
+
+def endpoints(url, suffix, settings):
+    """Two for each API: `chat` and `other-chat`, for example."""
+    urls = {api: url + ("" if api == "anthropic" else "/v1") + suffix for api in APIS}
+    return {
+        prefix + api: EndpointDefinition(api=api, base_url=urls[api], **settings)
+        for api in APIS
+        for prefix in ("", "other-")
+    }
