@@ -24,6 +24,9 @@ MAX_LOG_BYTES = 16 * 2**20
 
 T = TypeVar("T")
 
+# The other subclasses of DatabaseError are about one statement's arguments.
+_DISK_ERRORS = (sqlite3.OperationalError, sqlite3.DatabaseError)
+
 
 class _Job(NamedTuple):
     reply: asyncio.Future[Any]
@@ -38,6 +41,7 @@ class Committer:
         self._database = database
         self._cursor = database.cursor()
         self._log = Path(database.execute("PRAGMA database_list").fetchone()[2] + "-wal")
+        database.execute(f"PRAGMA journal_size_limit = {MAX_LOG_BYTES}")
         self._failures = failures
         self._loop = asyncio.get_running_loop()
         # Not the loop's default executor, where a commit could queue behind imports and name lookups.
@@ -49,7 +53,7 @@ class Committer:
         self._scrubs: list[asyncio.Future[None]] = []
         self._syncing = False
         self._changes_at_last_look = 0
-        self._changes_at_checkpoint = -1
+        self._changes_at_scrub = -1
         self._task = asyncio.create_task(self._work())
 
     def run(
@@ -89,7 +93,7 @@ class Committer:
                 scrubs, self._scrubs = self._scrubs, []
                 # What is committed is safe in the log, and the next checkpoint tries again.
                 with suppress(sqlite3.Error):
-                    await self._in_thread(self._checkpoint)
+                    await self._in_thread(self._checkpoint, bool(scrubs))
                 for done in scrubs:
                     done.set_result(None)
 
@@ -99,7 +103,7 @@ class Committer:
         except Exception as error:
             with suppress(sqlite3.Error):
                 self._database.rollback()
-            if isinstance(error, sqlite3.Error):
+            if type(error) in _DISK_ERRORS:
                 self._fail(self._batch or [self._queue.popleft()], f"{type(error).__name__}: {error}")
             else:
                 # A caller's mistake is that caller's alone.
@@ -157,13 +161,15 @@ class Committer:
             return self._log.stat().st_size > MAX_LOG_BYTES
         return False
 
-    def _checkpoint(self) -> None:
-        if (changes := self._database.total_changes) == self._changes_at_checkpoint:
+    def _checkpoint(self, scrub: bool) -> None:
+        if (changes := self._database.total_changes) == self._changes_at_scrub:
             return
-        [(busy, _, _)] = self._cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        # Writing over the log is cheaper than growing it anew, so only a scrub cuts it.
+        [(busy, _, _)] = self._cursor.execute(f"PRAGMA wal_checkpoint({'TRUNCATE' if scrub else 'RESTART'})")
         if busy:
             return
-        self._changes_at_checkpoint = changes
+        if scrub:
+            self._changes_at_scrub = changes
         # The first write to an empty log waits for the disk, so it is made here.
         (version,) = self._cursor.execute("PRAGMA user_version").fetchone()
         self._cursor.execute(f"PRAGMA user_version = {version}")
