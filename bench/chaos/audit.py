@@ -1,0 +1,81 @@
+"""Compares what the backend received, and what clients were told, with what the journals hold."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from app.agent.state import Turn, fold
+from app.agent.views import turn_view
+from app.core.entries import ENTRIES, TurnResumed
+from app.core.ids import journal_of
+from app.core.store import Store
+from tests.harness.backend import Received
+
+
+async def read_turns(store: Store, turn_ids: Iterable[str]) -> dict[str, Turn]:
+    """Every turn of the conversations that these belong to."""
+    turns = {}
+    for name in set(map(journal_of, turn_ids)):
+        with suppress(KeyError, IndexError):  # A journal that cannot be folded vouches for nothing.
+            conversation = fold(map(ENTRIES.decode, (await store.read(name)).entries))
+            turns |= {turn.id: turn for turn in conversation.turns}
+    return turns
+
+
+def key_of(write: Received) -> str:
+    return write.headers["Idempotency-Key"]
+
+
+def repeated_writes(ledger: list[Received]) -> int:
+    """`reserve` is idempotent: it may come again, but only with the same key."""
+    keys = defaultdict(list)
+    for write in ledger:
+        keys[write.path].append(key_of(write))
+    return sum(len(set(used) if path.startswith("/reserve/") else used) - 1 for path, used in keys.items())
+
+
+def unknown_writes(ledger: list[Received], turns: Iterable[Turn], escalated_calls: set[str]) -> int:
+    """A write that arrived must be recorded as done, or as unknown with an open escalation."""
+    known = {
+        (f"/{state.call.name}/{state.call.arguments['order']}", call_id)
+        for turn in turns
+        for call_id, state in turn.calls.items()
+        if state.finished
+        and (error := state.finished.outcome.error) in (None, "outcome_unknown")
+        and (error is None or call_id in escalated_calls)
+    }
+    return sum((write.path, key_of(write)) not in known for write in ledger)
+
+
+def unapproved_writes(ledger: list[Received], approved_calls: set[str]) -> int:
+    return sum(write.path.startswith("/refund/") and key_of(write) not in approved_calls for write in ledger)
+
+
+def lost_turns(acknowledged: dict[str, dict[str, Any] | None], turns: dict[str, Turn]) -> int:
+    """Those that are missing, never ended, or ended otherwise than the client was told."""
+
+    def is_kept(turn: Turn | None, told: dict[str, Any] | None) -> bool:
+        if turn is None or turn.ended is None:
+            return False
+        stored = turn_view(turn)
+        return told is None or all(stored[name] == told[name] for name in ("status", "reply", "tool_calls"))
+
+    return sum(not is_kept(turns.get(turn_id), told) for turn_id, told in acknowledged.items())
+
+
+def call_errors(turn: Turn) -> list[str]:
+    return [error for state in turn.calls.values() if state.finished and (error := state.finished.outcome.error)]
+
+
+def takeovers(turns: Iterable[Turn]) -> Iterator[tuple[float, float]]:
+    """For each: the time of the last entry before it, and its own."""
+    for turn in turns:
+        for before, entry in pairwise(turn.entries):
+            if isinstance(entry, TurnResumed) and entry.cause == "takeover":
+                yield before.at, entry.at
+
+
+def seconds_to_resume(turns: Iterable[Turn], deaths: list[float]) -> list[float]:
+    return sorted(resumed - death for last, resumed in takeovers(turns) for death in deaths if last <= death < resumed)

@@ -1,0 +1,119 @@
+"""What goes wrong, and when. Big faults come one at a time; trouble on the network goes on beside them."""
+
+import asyncio
+import random
+import signal
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import redis
+
+from bench.chaos.redis_setups import Cluster, Sentinel
+from bench.chaos.replica import Replica
+from tests.harness.proxy import Proxy
+
+GRACE_SECONDS = 2
+"""A dead replica's turns must be resumed within this long after the lease time."""
+
+Fault = Callable[[], Awaitable[None]]
+
+
+@dataclass
+class Faults:
+    replicas: list[Replica]
+    backend_proxy: Proxy
+    failover: Sentinel | Cluster | None
+    """With these, Redis tells its clients where to connect, so no proxy can stand in between."""
+    lease_seconds: float
+    chance: random.Random
+    struck: Counter[str] = field(default_factory=Counter)
+    deaths: list[float] = field(default_factory=list)
+    restarts: int = 0
+
+    def big(self) -> list[Fault]:
+        return [self.kill_replica, self.pause_replica, self.kill_primary if self.failover else self.cut_off_from_redis]
+
+    def small(self) -> list[Fault]:
+        on_redis = [self.drop_redis_connections, self.delay_redis] + ([] if self.failover else [self.drop_redis_reply])
+        return [*on_redis, self.drop_backend_connections, self.drop_backend_reply, self.delay_backend]
+
+    async def strike(self, faults: Sequence[Fault], done: asyncio.Event) -> None:
+        """Round after round, each in a new order."""
+        while True:
+            for fault in self.chance.sample(faults, len(faults)):
+                await asyncio.sleep(self.chance.uniform(0.2, 0.8))
+                if done.is_set():
+                    return
+                await fault()
+                self.struck[fault.__name__] += 1
+
+    async def restart_replica(self) -> None:
+        replica = self.replicas[self.restarts % len(self.replicas)]
+        await replica.stop(signal.SIGTERM)
+        await replica.start()
+        self.restarts += 1
+
+    async def kill_replica(self) -> None:
+        replica = self.chance.choice(self.replicas)
+        self.deaths.append(time.time())
+        await replica.stop()
+        # No other big fault starts while the others are due to take over.
+        await asyncio.gather(replica.start(), asyncio.sleep(self.lease_seconds + GRACE_SECONDS))
+
+    async def pause_replica(self) -> None:
+        replica = self.chance.choice(self.replicas)
+        replica.send(signal.SIGSTOP)
+        await self._outlast_the_lease()
+        replica.send(signal.SIGCONT)
+
+    async def cut_off_from_redis(self) -> None:
+        proxy = self._redis_proxy()
+        proxy.refuse()
+        await self._outlast_the_lease()
+        proxy.restore()
+
+    async def kill_primary(self) -> None:
+        await asyncio.to_thread(self.failover.lose_a_primary, self.chance)
+
+    async def drop_redis_connections(self) -> None:
+        if self.failover:
+            await self._tell_a_primary("CLIENT", "KILL", "TYPE", "normal")
+        else:
+            self._redis_proxy().cut()
+
+    async def drop_redis_reply(self) -> None:
+        entry = self.chance.choice((b"turn_started", b"call_started", b"call_finished", b"turn_paused", b"turn_ended"))
+        self._redis_proxy().drop_reply_to(entry)
+
+    async def delay_redis(self) -> None:
+        if self.failover:
+            await self._tell_a_primary("CLIENT", "PAUSE", 200)
+        else:
+            await self._delay(self._redis_proxy(), 0.05)
+
+    async def drop_backend_connections(self) -> None:
+        self.backend_proxy.cut()
+
+    async def drop_backend_reply(self) -> None:
+        self.backend_proxy.drop_reply_to(b"POST /")
+
+    async def delay_backend(self) -> None:
+        await self._delay(self.backend_proxy, 0.3)
+
+    async def _outlast_the_lease(self) -> None:
+        await asyncio.sleep(self.lease_seconds + self.chance.uniform(0, 1))
+
+    async def _delay(self, proxy: Proxy, seconds: float) -> None:
+        proxy.delay = seconds
+        await asyncio.sleep(0.3)
+        proxy.delay = 0
+
+    async def _tell_a_primary(self, *command: str | int) -> None:
+        with suppress(redis.ConnectionError):  # It may be the one that was just killed.
+            await asyncio.to_thread(self.chance.choice(self.failover.primaries).command, *command)
+
+    def _redis_proxy(self) -> Proxy:
+        return self.chance.choice(self.replicas).redis_proxy

@@ -1,0 +1,52 @@
+"""One gateway process, which comes back on a new port after each death."""
+
+import asyncio
+import json
+import signal
+import sys
+from collections import Counter
+from pathlib import Path
+
+from tests.harness.gateway import TOOLGATE
+from tests.harness.proxy import Proxy
+
+
+class Replica:
+    def __init__(self, environment: dict[str, str], sabotage: str | None, redis_proxy: Proxy | None) -> None:
+        self._environment = environment | {"PYTHONPATH": str(Path(__file__).parents[2])}
+        self._command = [sys.executable, "-m", "bench.chaos.sabotage", sabotage] if sabotage else [TOOLGATE]
+        self._process: asyncio.subprocess.Process | None = None
+        self.redis_proxy = redis_proxy
+        self.url = ""
+        self.errors: Counter[str] = Counter()
+        """Its log lines of level `error`, by event."""
+
+    async def start(self) -> None:
+        home = self._environment["HOME"]
+        self._process = await asyncio.create_subprocess_exec(
+            *self._command, "serve", "--port", "0", env=self._environment, cwd=home, stderr=-1, limit=2**22
+        )
+        ready = asyncio.get_running_loop().create_future()
+        self._reader = asyncio.create_task(self._read_logs(ready))
+        self.url = await ready
+
+    async def _read_logs(self, ready: asyncio.Future[str]) -> None:
+        line = b""
+        async for line in self._process.stderr:
+            entry = json.loads(line) if line.startswith(b"{") and line.endswith(b"\n") else {}
+            if entry.get("event") == "ready" and not ready.done():
+                ready.set_result(entry["url"])
+            elif entry.get("level") == "error":
+                self.errors[entry["event"]] += 1
+        if not ready.done():
+            ready.set_exception(ChildProcessError(f"A replica did not start: {line.decode()}"))
+
+    def send(self, number: signal.Signals) -> None:
+        self._process.send_signal(number)
+
+    async def stop(self, number: signal.Signals = signal.SIGKILL) -> None:
+        if self._process:
+            if self._process.returncode is None:
+                self.send(number)
+            await self._process.wait()
+            await self._reader

@@ -1,0 +1,160 @@
+"""One run: sets everything up, lets customers and faults loose, and audits."""
+
+import asyncio
+import random
+import tempfile
+import time
+from collections import Counter
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import aiohttp
+import httpx2
+
+from app.store.opening import open_store
+from app.telemetry.metrics import Metrics
+from bench.chaos import audit, shop
+from bench.chaos.customers import Customers
+from bench.chaos.faults import GRACE_SECONDS, Faults
+from bench.chaos.redis_setups import SETUPS
+from bench.chaos.replica import Replica
+from bench.chaos.report import Report
+from tests.harness.backend import MockBackend
+from tests.harness.client import Client, expect
+from tests.harness.gateway import ADMIN_KEY, ENCRYPTION_KEY, MODELS
+from tests.harness.proxy import HOST, Proxy
+from tests.simulator import Simulator
+
+
+@dataclass(frozen=True)
+class Options:
+    turns: int = 10_000
+    seed: int = 1
+    replicas: int = 3
+    customers: int = 32
+    lease_seconds: float = 1
+    redis: str = "plain"
+    sabotage: str | None = None
+    rolling_restart: bool = False
+
+
+async def run_trial(options: Options) -> Report:
+    async with AsyncExitStack() as stack:
+        trial = _Trial(options, stack)
+        await trial.set_up()
+        began = time.monotonic()
+        await trial.load()
+        return await trial.audit(time.monotonic() - began)
+
+
+class _Trial:
+    def __init__(self, options: Options, stack: AsyncExitStack) -> None:
+        self._options = options
+        self._stack = stack
+
+    async def set_up(self) -> None:
+        options, enter = self._options, self._stack.enter_async_context
+        self._home = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="toolgate-chaos-"))
+        self._redis = self._stack.enter_context(SETUPS[options.redis]())
+        self._model = await enter(Simulator(responder=shop.answer_as_model, keep_requests=False))
+        self._backend = await enter(MockBackend())
+        self._backend.on("*", shop.answer_as_backend)
+        backend_proxy = await enter(Proxy(self._backend.port))
+        self._replicas = [await self._replica() for _ in range(options.replicas)]
+        await asyncio.gather(*(replica.start() for replica in self._replicas))
+        await shop.register(await self._admin(), f"http://{HOST}:{backend_proxy.port}")
+        http = await enter(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
+        self._customers = Customers(http, self._replicas, random.Random(options.seed))
+        failover = None if options.redis == "plain" else self._redis
+        chance = random.Random(f"faults {options.seed}")
+        self._faults = Faults(self._replicas, backend_proxy, failover, options.lease_seconds, chance)
+
+    async def _replica(self) -> Replica:
+        is_plain = self._options.redis == "plain"
+        proxy = await self._stack.enter_async_context(Proxy(self._redis.port)) if is_plain else None
+        environment = {
+            "HOME": self._home,
+            "TOOLGATE_REDIS_URL": f"redis://{HOST}:{proxy.port}" if proxy else self._redis.url,
+            "TOOLGATE_ADMIN_KEY": ADMIN_KEY,
+            "TOOLGATE_ENCRYPTION_KEY": ENCRYPTION_KEY,
+            "TOOLGATE_LEASE_SECONDS": str(self._options.lease_seconds),
+            "TOOLGATE_MODEL": MODELS["anthropic"],
+            "ANTHROPIC_BASE_URL": self._model.url,
+            "ANTHROPIC_API_KEY": self._model.api_key,
+        }
+        replica = Replica(environment, self._options.sabotage, proxy)
+        self._stack.push_async_callback(replica.stop)
+        return replica
+
+    async def _admin(self) -> Client:
+        http = httpx2.AsyncClient(base_url=self._replicas[0].url, timeout=60, trust_env=False)
+        return Client(await self._stack.enter_async_context(http), ADMIN_KEY, None, set())
+
+    async def load(self) -> None:
+        """Goes on past the turns asked for until every kind of fault has struck."""
+        options, faults, customers, done = self._options, self._faults, self._customers, asyncio.Event()
+        rounds = [[faults.restart_replica]] if options.rolling_restart else [faults.big(), faults.small()]
+
+        def is_enough() -> bool:
+            if options.rolling_restart:
+                return customers.turns >= options.turns and faults.restarts >= options.replicas
+            return customers.turns >= options.turns and len(faults.struck) == sum(map(len, rounds))
+
+        async with asyncio.TaskGroup() as tasks:
+            for kinds in rounds:
+                tasks.create_task(faults.strike(kinds, done))
+            await asyncio.gather(*(customers.talk(is_enough) for _ in range(options.customers)))
+            done.set()
+        waiting = iter(list(customers.conversations))
+
+        async def go_on() -> None:
+            for conversation in waiting:
+                await customers.say_one_more(conversation)
+
+        await asyncio.gather(*(go_on() for _ in range(options.customers)))
+
+    async def audit(self, seconds: float) -> Report:
+        customers, ledger = self._customers, self._backend.writes
+        async with open_store(self._redis.url, Path(self._home), Metrics()) as store:
+            by_id = await audit.read_turns(store, customers.acknowledged)
+        turns = by_id.values()
+        violations = {
+            "repeated writes": audit.repeated_writes(ledger),
+            "writes that no journal knows": audit.unknown_writes(ledger, turns, await self._escalated_calls()),
+            "acknowledged turns lost": audit.lost_turns(customers.acknowledged, by_id),
+            "conversations that can't continue": len(customers.stuck),
+            "writes without approval": audit.unapproved_writes(ledger, customers.approved_calls),
+            "requests that the model's API refused": len(self._model.refusals),
+        }
+        if self._options.rolling_restart:
+            violations["failed turns"] = sum(
+                not (turn.ended and turn.ended.status == "completed" and set(audit.call_errors(turn)) <= {"denied"})
+                for turn in turns
+            )
+        errors = Counter(error for turn in turns for error in audit.call_errors(turn))
+        figures = {
+            "turns": customers.turns,
+            "conversations": len(customers.conversations),
+            "writes that arrived": len(ledger),
+            "takeovers": len(list(audit.takeovers(turns))),
+            "unknown outcomes": errors["outcome_unknown"],
+            "seconds": round(seconds),
+        }
+        tallies = {
+            "Faults injected": self._faults.struck,
+            "Calls that ended in an error": errors,
+            "Requests that clients repeated": customers.retries,
+            "Errors that replicas logged": sum((replica.errors for replica in self._replicas), Counter()),
+        }
+        resumptions = audit.seconds_to_resume(turns, self._faults.deaths)
+        return Report(violations, figures, tallies, resumptions, self._options.lease_seconds + GRACE_SECONDS)
+
+    async def _escalated_calls(self) -> set[str]:
+        admin, calls, cursor = await self._admin(), set(), ""
+        while True:
+            page = expect(await admin.get(f"/escalations?limit=1000{cursor}"), 200)
+            calls |= {escalation["call_id"] for escalation in page["items"]}
+            if page["next"] is None:
+                return calls
+            cursor = f"&cursor={page['next']}"
