@@ -14,6 +14,8 @@ ROLES_BY_FIRST_SEGMENT = {
     "tools": {"tools"},
     "agents": set(),
     "keys": set(),
+    "releases": {"tools"},
+    "registry": {"tools"},
     "audit": set(),
     "approvals": {"operator"},
     "escalations": {"operator"},

@@ -8,7 +8,7 @@ from starlette.types import StatelessLifespan
 
 from app.api.document import build_document
 from app.api.problems import handle_errors
-from app.api.routes import chat, health, keys, operators, registry
+from app.api.routes import chat, discovery, health, imports, keys, operators, registry, releases
 
 
 def build_api(lifespan: StatelessLifespan[FastAPI]) -> FastAPI:
@@ -24,8 +24,9 @@ def build_api(lifespan: StatelessLifespan[FastAPI]) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in (chat.router, health.router, *registry.routers, keys.router, operators.router):
-        app.include_router(router)
+    # In the order in which they are tried: /chat first, and /tools/search before /tools/{name}.
+    for module in (chat, health, discovery, imports, registry, releases, keys, operators):
+        app.include_router(module.router)
     handle_errors(app)
     app.openapi = cache(partial(build_document, app))  # type: ignore[method-assign]
     return app

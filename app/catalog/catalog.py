@@ -99,7 +99,9 @@ class Catalog:
         live = self.history.live
         if (version := live["tool"].get(name)) is None:
             return None
-        if granted_to is not None and not ((agent := live["agent"].get(granted_to)) and agent.grants.allow(version)):
+        if granted_to is not None and not (
+            (agent := live["agent"].get(granted_to)) and agent.grants.allow(name, version.body)
+        ):
             return None
         return self.compiled(version)
 

@@ -8,6 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from app.catalog.grants import Grants
 from app.core.calls import Backend, Tool
 from app.core.definitions.agent import DEFAULT_AGENT, AgentDefinition
 from app.core.definitions.key import KeyDefinition
@@ -27,11 +28,15 @@ class Edit(Struct, frozen=True, omit_defaults=True):
     """A digest of kind, name and body."""
     secret: str = ""
     """For a backend, the name of the document with its secrets. For a key, the key's hash."""
+    imported: JsonObject | None = None
+    """For an imported tool: what the import needs to tell a person's later edits from its own."""
 
     @classmethod
-    def put(cls, kind: Kind, name: str, body: JsonObject, secret: str = "") -> "Edit":
+    def put(
+        cls, kind: Kind, name: str, body: JsonObject, secret: str = "", imported: JsonObject | None = None
+    ) -> "Edit":
         # The order of a schema's properties reaches the model, so it counts as content.
-        return cls(kind, name, body, digest(kind, name, dumps(body).decode()), secret)
+        return cls(kind, name, body, digest(kind, name, dumps(body).decode()), secret, imported)
 
 
 class Change(Struct, frozen=True, omit_defaults=True):
@@ -43,20 +48,6 @@ class Change(Struct, frozen=True, omit_defaults=True):
 
 
 CHANGES: Codec[Change] = Codec(Change)
-
-
-class Grants:
-    def __init__(self, patterns: list[str]) -> None:
-        self.everything = "*" in patterns
-        self.backends = {pattern[:-2] for pattern in patterns if pattern.endswith("/*")}
-        self.names = {pattern for pattern in patterns if not pattern.endswith("*")}
-
-    def allow(self, tool: "Version") -> bool:
-        return (
-            tool.name in self.names
-            or tool.body["backend"] in self.backends
-            or (self.everything and not tool.body.get("restricted"))
-        )
 
 
 class Version:
@@ -79,7 +70,7 @@ class Version:
 
     @cached_property
     def grants(self) -> Grants:
-        return Grants(self.agent.tools)
+        return Grants([*self.agent.tools, *self.agent.deferred_tools])
 
     @cached_property
     def key(self) -> KeyDefinition:

@@ -45,7 +45,7 @@ class Offers:
         live = self._history.live
         return self.get(agent, release).release == release and all(
             (now := live["tool"].get(shown.name))
-            and live["agent"][agent].grants.allow(now)
+            and live["agent"][agent].grants.allow(now.name, now.body)
             and (now is shown or self._schema(now) == self._schema(shown))
             for shown in self.get(agent, release).tools
         )
@@ -60,7 +60,9 @@ class Offers:
         agent = None if number is None else history.version_at(number, "agent", name)
         if number is None or agent is None:
             release, number, agent = history.release, len(history.changes), history.live["agent"][name]
-        granted = [version for version in history.all_at(number, "tool") if agent.grants.allow(version)]
+        granted = [
+            version for version in history.all_at(number, "tool") if agent.grants.allow(version.name, version.body)
+        ]
         if len(granted) > MAX_TOOLS:
             log.warning("too_many_tools", agent=name, granted=len(granted), offered=MAX_TOOLS)
             granted = sorted(granted, key=lambda tool: (tool.name not in agent.grants.names, tool.name))[:MAX_TOOLS]

@@ -114,7 +114,10 @@ class Registry:
         if definition.check_with and (check := draft.get("tool", definition.check_with)):
             principal.require_backend(check.body["backend"])
         tool = self.catalog.compile_tool(name, definition)
-        version = draft.put(Edit.put("tool", name, definition.model_dump(mode="json", exclude={"name"})))
+        imported = old.edit.imported if (old := draft.get("tool", name)) else None
+        version = draft.put(
+            Edit.put("tool", name, definition.model_dump(mode="json", exclude={"name"}), imported=imported)
+        )
         version.tool = tool
         return version, tool.warnings
 

@@ -71,6 +71,7 @@ class Settings(BaseSettings):
     metrics_port: int | None = Field(None, ge=1, le=65_535)
     webhook_url: Url | None = None
     webhook_secret: SecretStr | None = None
+    embedding_model: str | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
 
     @model_validator(mode="after")

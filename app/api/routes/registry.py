@@ -56,8 +56,7 @@ def _collection(kind: Collection, definition: type[BaseModel]) -> APIRouter:
     return routes
 
 
-routers = [
-    _collection("backend", BackendDefinition),
-    _collection("tool", ToolDefinition),
-    _collection("agent", AgentDefinition),
-]
+router = APIRouter()
+router.include_router(_collection("backend", BackendDefinition))
+router.include_router(_collection("tool", ToolDefinition))
+router.include_router(_collection("agent", AgentDefinition))

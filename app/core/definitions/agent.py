@@ -20,6 +20,8 @@ class AgentDefinition(Input):
     system: str = Field("", max_length=200_000)
     tools: list[ToolPattern] = Field(default_factory=list, max_length=1000)
     """Tool names, `<backend>/*`, or `*` for every tool that is not restricted."""
+    deferred_tools: list[ToolPattern] = Field(default_factory=list, max_length=1000)
+    """Found through tool search. Past 40 tools, so are those that only a wildcard in `tools` matched."""
     max_steps: int = Field(10, ge=1, le=100)
     """Model replies in one turn. The last may not call tools."""
     deadline_seconds: float = Field(120, gt=0, le=3600)

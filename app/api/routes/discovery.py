@@ -1,0 +1,5 @@
+"""discovery."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

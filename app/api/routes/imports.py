@@ -1,0 +1,5 @@
+"""imports."""
+
+from fastapi import APIRouter
+
+router = APIRouter()

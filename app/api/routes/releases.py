@@ -1,0 +1,5 @@
+"""releases."""
+
+from fastapi import APIRouter
+
+router = APIRouter()
