@@ -57,7 +57,7 @@ async def _open_services(
     redis_url = settings.redis_url.get_secret_value() if settings.redis_url else None
     store = await enter(open_store(redis_url, settings.data_dir, metrics))
     outbound = await enter(Outbound())
-    models = await enter(ModelGateway(endpoints, metrics))
+    models = await enter(ModelGateway(endpoints, metrics, model))
     await models.warm([model])
 
     terms = Terms(settings.lease_seconds, settings.retention_seconds)

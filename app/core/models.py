@@ -1,12 +1,25 @@
 """The port to the model providers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
 from app.core.jsontext import JsonObject
 from app.core.transcript import Reply, Transcript
+
+ServerTool = Literal["web_search", "code_execution"]
+Need = Literal[ServerTool, "image", "pdf"]
+FailureCode = Literal[
+    "model_unavailable",
+    "model_rate_limited",
+    "model_quota",
+    "model_timeout",
+    "model_auth",
+    "model_rejected",
+    "content_refused",
+    "context_overflow",
+]
 
 
 class ToolOffer(Struct, frozen=True):
@@ -21,9 +34,10 @@ class ToolOffer(Struct, frozen=True):
 class Prompt:
     """The prefix of every request. One instance serves all conversations with the same agent and release."""
 
-    __slots__ = ("encoded", "system", "tools")
+    __slots__ = ("encoded", "server_tools", "system", "tools")
 
-    def __init__(self, system: str, tools: Sequence[ToolOffer]) -> None:
+    def __init__(self, system: str, tools: Sequence[ToolOffer], server_tools: Sequence[ServerTool] = ()) -> None:
+        self.server_tools = sorted(set(server_tools))
         self.system = system
         self.tools = sorted(tools, key=lambda tool: tool.name)
         self.encoded: dict[Hashable, Any] = {}
@@ -51,6 +65,10 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     max_output_tokens: int | None = None
     """None: a cap that suits the model."""
     stream: bool = False
+    output: ToolOffer | None = None
+    """The final answer must be JSON that fits this schema. The caller validates it, and drops stand-in nulls."""
+    cache_key: str = ""
+    """The same for requests that share their prompt."""
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -79,16 +97,7 @@ class ModelFailed(Exception):
 
     def __init__(
         self,
-        code: Literal[
-            "model_unavailable",
-            "model_rate_limited",
-            "model_quota",
-            "model_timeout",
-            "model_auth",
-            "model_rejected",
-            "content_refused",
-            "context_overflow",
-        ],
+        code: FailureCode,
         message: str,
         retry_after: float | None = None,
     ) -> None:
@@ -110,8 +119,13 @@ class ModelProgress(Protocol):
 
 
 class Models(Protocol):
-    def objection(self, model: str) -> str | None:
-        """Why `model` cannot be asked, such as an endpoint that is unknown or has no key."""
+    default_model: str
+
+    def objection(self, model: str, needs: Collection[Need] = ()) -> str | None:
+        """Why `model` cannot be asked: an endpoint that is unknown or has no key, or a need that it cannot meet."""
+
+    def input_limit(self, model: str) -> int | None:
+        """How many tokens of input leave room for its reply, where that is known."""
 
     def can_be_forced(self, model: str) -> bool: ...
 

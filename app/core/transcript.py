@@ -1,11 +1,14 @@
 """A conversation as a model sees it, shaped like neither vendor."""
 
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Raw, Struct
 
 from app.core.jsontext import JsonObject
+
+if TYPE_CHECKING:
+    from app.core.models import ToolOffer
 
 Api = Literal["anthropic", "responses", "chat"]
 
@@ -35,6 +38,12 @@ class Call(Struct, frozen=True, omit_defaults=True):
     """Why the arguments could not be read. They are then `{}`, and the call is answered without being made."""
 
 
+class Citation(Struct, frozen=True, omit_defaults=True):
+    url: str
+    title: str | None = None
+    cited_text: str | None = None
+
+
 class Reply(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """A model's reply, mended so that every provider accepts it back."""
 
@@ -48,6 +57,7 @@ class Reply(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Says which endpoint may get `native` back. Only the providers package reads it."""
     native: Raw = Raw()
     """The provider's own form. Where it is empty, `text` and `calls` are replayed."""
+    citations: tuple[Citation, ...] = ()
     provider_stop: str | None = None
     dropped_reasoning: bool = False
     """The provider refused earlier reasoning, so this reply was made without it. It must stay out from now on."""
@@ -59,8 +69,20 @@ class Result(Struct, frozen=True):
     is_error: bool
 
 
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    media_type: str
+    """JPEG, PNG, GIF, WebP or PDF."""
+    data: str
+    """Base64."""
+    name: str | None = None
+
+
 class UserMessage(Struct, frozen=True):
     text: str
+    """Blank only beside attachments."""
+    attachments: tuple[Attachment, ...] = ()
+    loaded: tuple["ToolOffer", ...] = ()
+    """Tools that the model may call from here on. No name is in the prompt or in an earlier item."""
 
 
 class Step(Struct, frozen=True):
@@ -68,6 +90,8 @@ class Step(Struct, frozen=True):
 
     reply: Reply
     results: tuple[Result, ...] = ()
+    loaded: tuple["ToolOffer", ...] = ()
+    """As for a user's message. They come after the results."""
 
 
 class Transcript:

@@ -1,12 +1,12 @@
 """The `Models` port, over every configured endpoint."""
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Self
 
 from app.core.definitions.endpoint import EndpointDefinition
-from app.core.models import ModelFailed, ModelProgress, ModelRequest
+from app.core.models import ModelFailed, ModelProgress, ModelRequest, Need
 from app.core.transcript import Reply
 from app.providers.endpoint import Endpoint, Target
 from app.providers.inquiry import Inquiry
@@ -19,7 +19,8 @@ _KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", 
 
 
 class ModelGateway:
-    def __init__(self, endpoints: Mapping[str, EndpointDefinition], metrics: Metrics) -> None:
+    def __init__(self, endpoints: Mapping[str, EndpointDefinition], metrics: Metrics, default_model: str = "") -> None:
+        self.default_model = default_model
         self._endpoints = {name: Endpoint(name, definition, metrics) for name, definition in endpoints.items()}
         self._target = lru_cache(maxsize=1024)(self._find_target)
         self._connecting = asyncio.Lock()
@@ -36,7 +37,7 @@ class ModelGateway:
         for target in filter(None, map(self._target, models)):
             await self._connect(target.endpoint)
 
-    def objection(self, model: str) -> str | None:
+    def objection(self, model: str, needs: Collection[Need] = ()) -> str | None:
         if self._target(model):
             return None
         name, _, model_id = model.partition(":")
@@ -45,6 +46,9 @@ class ModelGateway:
         if name in _KEY_VARIABLES:
             return f"the endpoint `{name}` has no key; set {_KEY_VARIABLES[name]}"
         return f"there is no endpoint `{name}`; those configured are: {', '.join(sorted(self._endpoints)) or 'none'}"
+
+    def input_limit(self, model: str) -> int | None:
+        return None
 
     def can_be_forced(self, model: str) -> bool:
         target = self._target(model)

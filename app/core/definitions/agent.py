@@ -5,6 +5,8 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from app.core.definitions.base import Input
+from app.core.jsontext import JsonObject
+from app.core.models import ServerTool
 
 DEFAULT_AGENT = "default"
 
@@ -22,6 +24,8 @@ class AgentDefinition(Input):
     """Tool names, `<backend>/*`, or `*` for every tool that is not restricted."""
     deferred_tools: list[ToolPattern] = Field(default_factory=list, max_length=1000)
     """Found through tool search. Past 40 tools, so are those that only a wildcard in `tools` matched."""
+    server_tools: list[ServerTool] = Field(default_factory=list, max_length=2)
+    """Run by the model's provider."""
     max_steps: int = Field(10, ge=1, le=100)
     """Model replies in one turn. The last may not call tools."""
     deadline_seconds: float = Field(120, gt=0, le=3600)
@@ -30,3 +34,7 @@ class AgentDefinition(Input):
     """For one reply, reasoning included. Default: a cap that suits the model."""
     max_turn_tokens: int | None = Field(None, ge=1)
     """Input and output of one turn. Once they are spent, nothing more is started."""
+    max_context_tokens: int = Field(100_000, ge=1000, le=10_000_000)
+    """A conversation is compacted before it reaches this, or its model's own limit."""
+    output_schema: JsonObject | None = None
+    """JSON Schema of an object. The answer is validated against it, and comes back as `output`."""
