@@ -1,7 +1,10 @@
 """The one way out to backends, webhooks and other hosts that people register."""
 
 import asyncio
+import gzip
+import io
 import socket
+import zlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -22,6 +25,7 @@ _METADATA = tuple(
     map(ip_network, ("100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128"))
 )
 _HOLDS_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "64:ff9b::/96", "64:ff9b:1::/48")))
+_COMPRESSIONS = ("gzip", "x-gzip", "deflate", "compress", "br", "zstd")
 _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
 
@@ -34,7 +38,7 @@ class Response(Struct, frozen=True):
     truncated: bool = False
     """There was more than `max_bytes`."""
     broken: bool = False
-    """The body timed out, broke off or could not be decoded. `body` is what came before that."""
+    """The body timed out, broke off or could not be decoded."""
 
 
 class NeverSent(Exception):
@@ -107,7 +111,9 @@ class Outbound:
             ),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(),
-            headers={"User-Agent": "toolgate"},
+            headers={"User-Agent": "toolgate", "Accept-Encoding": "gzip"},
+            # aiohttp would drop the status along with a body in an encoding that it lacks.
+            auto_decompress=False,
             max_field_size=MAX_HEADER_BYTES,
         )
         # aiohttp resends PUT and DELETE when a connection drops, and has no public switch for that.
@@ -136,7 +142,7 @@ class Outbound:
         token = _progress.set(progress)
         response = None
         received = bytearray()
-        broken = False
+        broken = is_packed = False
         try:
             async with asyncio.timeout(timeout_seconds):
                 response = await self._session.request(
@@ -147,7 +153,10 @@ class Outbound:
                     allow_redirects=False,
                     skip_auto_headers=("Content-Type",) if body is None and method != "GET" else None,
                 )
-                while len(received) <= max_bytes and not response.content.at_eof():
+                is_packed = response.headers.get("Content-Encoding", "").lower() in _COMPRESSIONS
+                # Compression can also make text longer.
+                enough = 2 * max_bytes + 1024 if is_packed else max_bytes
+                while len(received) <= enough and not response.content.at_eof():
                     received += await response.content.readany()
         except _FAILURES as error:
             if response is None:
@@ -158,9 +167,14 @@ class Outbound:
             if response is not None:
                 # This closes the connection unless the whole body has come.
                 response.release()
-        return Response(
-            response.status, response.headers, bytes(received[:max_bytes]), len(received) > max_bytes, broken
-        )
+        content = bytes(received)
+        if is_packed and content:
+            try:
+                with gzip.open(io.BytesIO(content)) as packed:
+                    content = packed.read(max_bytes + 1)
+            except (OSError, EOFError, zlib.error):
+                content, broken = b"", True
+        return Response(response.status, response.headers, content[:max_bytes], len(content) > max_bytes, broken)
 
     def _checked_socket(self, info: aiohttp.AddrInfoType) -> socket.socket:
         """Sees the very address that is about to be dialled, so a name cannot resolve differently afterwards."""

@@ -32,9 +32,8 @@ def url_text(written: str) -> str:
 
 def climbs(segment: str) -> bool:
     """Whether a server could read it as `.` or `..`. Some decode `%2F` first, and some drop `;parameters`."""
-    return "." in segment and any(
-        part.partition(";")[0] in (".", "..") for part in re.split(r"[/\\]", unquote(segment))
-    )
+    plain = unquote(segment)
+    return "." in plain and any(part.partition(";")[0] in (".", "..") for part in re.split(r"[/\\]", plain))
 
 
 def fixed_pairs(query: str) -> list[tuple[str, str]]:

@@ -1,16 +1,17 @@
 """Reads a model's arguments, and says briefly what is wrong with them."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
-from jsonschema_rs import Draft202012Validator, ValidationError
+from jsonschema_rs import Draft202012Validator
 
 from app.core.calls import CallRefused
 from app.core.jsontext import JsonObject, dumps, is_too_deep
 from app.tools.schema.dialect import Location, Schema
 from app.tools.schema.offer import choose_aliases
+from app.tools.schema.problems import UNDECLARED, Problem, problems
 from app.tools.schema.structure import Structure, declared_names, member_schemas
 
 MAX_ARGUMENT_BYTES = 1_000_000
@@ -20,9 +21,6 @@ MAX_DIGITS = 100
 MAX_PROBLEMS = 5
 
 _TOO_LARGE = 10**MAX_DIGITS
-_UNDECLARED = "is not a known argument"
-
-Problem = tuple[Location, str]
 
 
 class ArgumentReader:
@@ -43,21 +41,20 @@ class ArgumentReader:
     def validate(self, arguments: JsonObject) -> None:
         """Raises `CallRefused`."""
         _check_limits(arguments)
+        root = self._structure.root
         if self._validator.is_valid(arguments):
-            problems: Iterator[Problem] = (
-                (location, _UNDECLARED) for location in self._structure.undeclared(arguments, [self._structure.root])
-            )
+            found: Iterator[Problem] = ((at, UNDECLARED) for at in self._structure.undeclared(arguments, [root]))
         else:
-            problems = _problems(self._validator.iter_errors(arguments))
-        if found := list(islice(problems, MAX_PROBLEMS)):
-            raise self.refusal(*found)
+            found = problems(self._structure, root, arguments)
+        if first := list(islice(found, MAX_PROBLEMS)):
+            raise self.refusal(*first)
 
-    def refusal(self, *problems: Problem) -> CallRefused:
-        if any(location and location[0] in self._hidden for location, _ in problems):
+    def refusal(self, *found: Problem) -> CallRefused:
+        if any(location and location[0] in self._hidden for location, _ in found):
             return CallRefused(
                 "login_required", "This tool cannot be used with the identity that the user signed in with."
             )
-        sentences = dict.fromkeys(f"{self._label(location)}: {_clipped(why, 240)}" for location, why in problems)
+        sentences = dict.fromkeys(f"{self._label(location)}: {_clipped(why, 240)}" for location, why in found)
         return CallRefused("invalid_arguments", "; ".join(sentences))
 
     def _label(self, location: Location) -> str:
@@ -111,27 +108,6 @@ def _check_limits(arguments: JsonObject) -> None:
         raise CallRefused("invalid_arguments", "The arguments hold text that is not valid Unicode.") from None
     if size > MAX_ARGUMENT_BYTES:
         raise CallRefused("invalid_arguments", f"The arguments must be at most {MAX_ARGUMENT_BYTES:,} bytes.")
-
-
-def _problems(errors: Iterable[ValidationError]) -> Iterator[Problem]:
-    for error in errors:
-        at, keyword, details = tuple(error.instance_path), error.kind.name, error.kind.as_dict()
-        if keyword == "required":
-            yield (*at, details["property"]), "is required"
-        elif keyword in ("additionalProperties", "unevaluatedProperties"):
-            yield from (((*at, name), _UNDECLARED) for name in details["unexpected"])
-        elif keyword == "enum":
-            yield at, f"must be one of {dumps(details['options']).decode()}"
-        elif keyword in ("anyOf", "oneOf") and all(branches := details["context"]):
-            yield from _problems(min(branches, key=lambda branch: _distance(branch, at)))
-        else:
-            yield at, error.message
-
-
-def _distance(errors: list[ValidationError], at: Location) -> tuple[bool, bool, int]:
-    """Ranks the alternatives of a union by how likely the model meant them: type first, then discriminator."""
-    wrong_type = any(error.kind.name == "type" and len(error.instance_path) == len(at) for error in errors)
-    return wrong_type, any(error.kind.name in ("const", "enum") for error in errors), len(errors)
 
 
 def _clipped(text: str, length: int) -> str:

@@ -19,6 +19,7 @@ MAX_SCHEMA_DEPTH = 64
 MAX_SUBSCHEMAS = 5000
 MAX_DEFINITIONS = 500
 MAX_PATTERNS = 100
+MAX_LARGE_PATTERNS = 8
 
 DEFINITIONS = "#/$defs/"
 COMBINATORS = ("allOf", "anyOf", "oneOf")
@@ -28,14 +29,20 @@ _HOLDS_ONE = frozenset(
     {"items", "contains", "additionalProperties", "propertyNames", "unevaluatedProperties", "unevaluatedItems"}
     | {"not", "if", "then", "else"}
 )
-_KEYWORDS = frozenset(
-    {"$ref", "type", "enum", "const", "required", "dependentRequired", "format", "pattern", "multipleOf"}
+ASSERTIONS = frozenset(
+    {"type", "enum", "const", "required", "dependentRequired", "format", "pattern", "multipleOf"}
     | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "uniqueItems"}
-    | {"minItems", "maxItems", "minContains", "maxContains", "minProperties", "maxProperties"}
-    | {"title", "description", "default", "examples"}
-).union(_HOLDS_ONE, _HOLDS_LIST, _HOLDS_MAP)
+    | {"minItems", "maxItems", "minProperties", "maxProperties"}
+)
+_KEYWORDS = ASSERTIONS.union(
+    _HOLDS_ONE,
+    _HOLDS_LIST,
+    _HOLDS_MAP,
+    ("$ref", "minContains", "maxContains", "title", "description", "default", "examples"),
+)
 
 _LINEAR_TIME = RegexOptions(size_limit=1 << 20)
+_SMALL = RegexOptions(size_limit=1 << 17)
 _UNSAFE_PATTERN = "cannot be matched in linear time (it is malformed or too large, or has lookaround or backreferences)"
 
 
@@ -85,7 +92,8 @@ class Translation:
         self._original = original
         self._names: dict[Location, str] = {}
         self._targets: list[tuple[Location, Any]] = []
-        self._patterns: set[str] = set()
+        self._patterns: dict[str, bool] = {}
+        self._large_patterns = 0
         self._subschemas = 0
         self.root: JsonObject = self._translate(original, ())
         # The list grows as references are found, so a long chain of them needs no recursion.
@@ -148,6 +156,9 @@ class Translation:
         return self._names[location]
 
     def _check_patterns(self, node: JsonObject, at: Location) -> None:
+        if isinstance(node.get("pattern"), str):
+            # JavaScript reads the hyphen in `[\w-.]` as itself, where other engines see a broken range.
+            node["pattern"] = re.sub(r"(?<!\\)(\\[wds])-(?=[^][]{1,40}\])", r"\1\\-", node["pattern"])
         if isinstance(pattern := node.get("pattern"), str) and not self._can_run(pattern):
             del node["pattern"]
             self.warnings.append(f"{field_name((*at, 'pattern'))}: is not enforced, because it {_UNSAFE_PATTERN}")
@@ -155,10 +166,24 @@ class Translation:
             raise Invalid(field_name((*at, "patternProperties")), f"has a pattern that {_UNSAFE_PATTERN}")
 
     def _can_run(self, pattern: str) -> bool:
-        self._patterns.add(pattern)
-        if len(self._patterns) > MAX_PATTERNS:
-            raise Invalid("input_schema", f"must have at most {MAX_PATTERNS} different patterns")
-        return pattern_matcher(pattern) is not None
+        if pattern not in self._patterns:
+            self._patterns[pattern] = pattern_matcher(pattern) is not None
+            self._large_patterns += _is_large(pattern)
+            if len(self._patterns) > MAX_PATTERNS or self._large_patterns > MAX_LARGE_PATTERNS:
+                reason = f"must have at most {MAX_PATTERNS} different patterns, and {MAX_LARGE_PATTERNS} large patterns"
+                raise Invalid("input_schema", reason)
+        return self._patterns[pattern]
+
+
+def _is_large(pattern: str) -> bool:
+    """Whether it takes milliseconds to compile, as a counted repeat of a Unicode class does."""
+    if "{" not in pattern:
+        return False
+    try:
+        Draft202012Validator({"pattern": pattern}, pattern_options=_SMALL)
+    except ValidationError:
+        return "(?" not in pattern.replace("(?:", "")
+    return False
 
 
 def _check_size(schema: JsonObject) -> None:

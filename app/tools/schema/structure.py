@@ -1,7 +1,9 @@
 """Which parts of a schema speak about which parts of a value, through references and combinators."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
+from urllib.parse import quote
 
 from jsonschema_rs import Draft202012Validator
 
@@ -34,6 +36,10 @@ def allows_extras(nodes: Iterable[JsonObject]) -> bool:
     return any(node.get(keyword, False) is not False for node in nodes for keyword in _EXTRAS)
 
 
+def members(value: Any) -> Iterable[tuple[str | int, Any]]:
+    return value.items() if type(value) is dict else enumerate(value) if type(value) is list else ()
+
+
 def member_schemas(nodes: Iterable[JsonObject], step: str | int) -> list[Schema]:
     """What `nodes` say about one property or item."""
     found: list[Schema] = []
@@ -55,7 +61,6 @@ class Structure:
     def __init__(self, translation: Translation) -> None:
         self.root = translation.root
         self.definitions = translation.definitions
-        self._validators: dict[int, Draft202012Validator] = {}
         self._weights: dict[int, int] = {}
         if self.definitions:
             self._check_weights(self.root, ())
@@ -64,7 +69,7 @@ class Structure:
 
     def certain(self, schemas: Iterable[Schema]) -> list[JsonObject]:
         """`schemas` and all that they include unconditionally."""
-        return self._closure(schemas, self._included)
+        return self._closure(schemas, self.included)
 
     def possible(self, schemas: Iterable[Schema]) -> list[JsonObject]:
         """`schemas` and all that they include for one value or another."""
@@ -73,9 +78,24 @@ class Structure:
     def accepts(self, schema: Schema, value: Any) -> bool:
         if isinstance(schema, bool):
             return schema
-        if id(schema) not in self._validators:
-            self._validators[id(schema)] = validator_for({**schema, "$defs": self.definitions})
-        return self._validators[id(schema)].is_valid(value)
+        return self._any_part.is_valid({str(id(schema)): value})
+
+    @cached_property
+    def _any_part(self) -> Draft202012Validator:
+        """One validator for all subschemas, each under its own key, so that what they share is compiled once."""
+        parts: JsonObject = {}
+
+        def add(node: Schema, at: Location) -> None:
+            if isinstance(node, dict):
+                steps = (quote(str(step).replace("~", "~0").replace("/", "~1")) for step in at)
+                parts[str(id(node))] = {"$ref": DEFINITIONS + "/".join(steps)}
+                map_children(node, lambda child, step: add(child, at + step))
+
+        # No definition's name has a dot.
+        definitions = {**self.definitions, ".root": self.root}
+        for name, definition in definitions.items():
+            add(definition, (name,))
+        return validator_for({"properties": parts, "$defs": definitions})
 
     def undeclared(self, value: Any, schemas: Iterable[Schema], at: Location = ()) -> Iterator[Location]:
         """The properties in a valid value that no schema which it satisfies declares or allows."""
@@ -86,7 +106,7 @@ class Structure:
             return
         is_closed = type(value) is dict and (not at or any(lists_properties))
         declared = declared_names(nodes) if is_closed else {}
-        for step, member in value.items() if type(value) is dict else enumerate(value):
+        for step, member in members(value):
             if is_closed and step not in declared and not member_schemas(nodes, step):
                 yield (*at, step)
             elif type(member) in (dict, list):
@@ -100,26 +120,32 @@ class Structure:
         lists_properties = bool(node.get("properties"))
         if _BRANCHING.isdisjoint(node):
             return lists_properties
-        for part in self._included(node):
+        for part in self.included(node):
             lists_properties |= self._apply(part, value, applied)
         for keyword in ("anyOf", "oneOf"):
             met = [self._apply(part, value, applied) for part in node.get(keyword, ()) if self.accepts(part, value)]
             lists_properties |= bool(met) and all(met)
-        if "if" in node:
-            self._apply(node.get("then" if self.accepts(node["if"], value) else "else", True), value, applied)
-        for name, part in node.get("dependentSchemas", {}).items():
-            if name in value:
-                self._apply(part, value, applied)
+        for part in self.conditional(node, value):
+            self._apply(part, value, applied)
         return lists_properties
 
-    def _included(self, node: JsonObject) -> list[Schema]:
+    def conditional(self, node: JsonObject, value: Any) -> list[Schema]:
+        """The schemas whose condition `value` meets."""
+        parts = [
+            part for name, part in node.get("dependentSchemas", {}).items() if type(value) is dict and name in value
+        ]
+        if "if" in node:
+            parts.append(node.get("then" if self.accepts(node["if"], value) else "else", True))
+        return parts
+
+    def included(self, node: JsonObject) -> list[Schema]:
         referred = [self.definitions[node["$ref"].removeprefix(DEFINITIONS)]] if "$ref" in node else []
         return [*referred, *node.get("allOf", ())]
 
     def _offered(self, node: JsonObject) -> list[Schema]:
         conditional = [node[keyword] for keyword in ("then", "else") if keyword in node]
         alternatives = [*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("dependentSchemas", {}).values()]
-        return [*self._included(node), *alternatives, *conditional]
+        return [*self.included(node), *alternatives, *conditional]
 
     @staticmethod
     def _closure(schemas: Iterable[Schema], parts_of: Callable[[JsonObject], list[Schema]]) -> list[JsonObject]:
