@@ -1,26 +1,30 @@
 """This process's copy of the registry, and the one way to change it."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from app.catalog.draft import Draft
 from app.catalog.history import CHANGES, Change, History, Version
 from app.catalog.offers import Offers
+from app.catalog.pacing import Paced
 from app.catalog.vault import Vault, join_secrets
 from app.core.calls import Backend, CompileTool, Tool
 from app.core.definitions.agent import AgentDefinition
 from app.core.definitions.backend import BackendDefinition
 from app.core.definitions.base import parse
 from app.core.definitions.tool import ToolDefinition
-from app.core.errors import Conflict, Invalid
+from app.core.errors import Conflict, GatewayError, Invalid, Unavailable
 from app.core.ids import random_id
+from app.core.jsontext import JsonObject
 from app.core.models import Prompt
 from app.core.store import Append, Position, Store, read_since
 from app.telemetry.logs import log
 
 JOURNAL = "registry"
+_PAST_THE_END = 2**31 - 1
+_PARTLY_READ = "partly read"
+"""A head that no journal has."""
 
 T = TypeVar("T")
 
@@ -37,47 +41,75 @@ class Catalog:
     def _start_over(self) -> None:
         self._position = Position()
         self.history = History()
+        self._preview: tuple[int, History] | None = None
         self.offers = Offers(self.history, self.compiled)
 
     async def sync(self) -> None:
         """Asks the store every time, so no replica depends on having been told of a change."""
         known = self._position
-        if (await self._store.read(JOURNAL, known.length, unless_head=known.head)).head == known.head:
+        if (await self._store.read(JOURNAL, _PAST_THE_END, unless_head=known.head)).head == known.head:
             return
         async with self._reading:
             known, page = await read_since(self._store, JOURNAL, self._position)
-            changes = [CHANGES.decode(record) for record in page.entries]
             if known is not self._position and self._position.length:
                 self._start_over()
-            for change in changes:
-                self.history.apply(change)
-            self._position = known.advanced(page.head, page.entries)
+            async for record in Paced(page.entries):
+                self.history.apply(CHANGES.decode(record))
+                known = self._position = known.advanced(_PARTLY_READ, [record])
+            self._position = known.advanced(page.head, [])
 
-    async def change(self, by: str, write: Callable[[Draft], Awaitable[T]]) -> T:
-        """Publishes all that `write` drafts, or nothing. `write` runs again if another replica was first."""
+    async def preview(self) -> History:
+        """The registry as it would be with everything staged published. Read it, and ask again for a newer one."""
+        await self.sync()
+        return self._with_staged()
+
+    def _with_staged(self) -> History:
+        if not self.history.staged:
+            return self.history
+        if self._preview is None or self._preview[0] != len(self.history.changes):
+            self._preview = len(self.history.changes), self.history.with_staged()
+        return self._preview[1]
+
+    async def change(
+        self, by: str, write: Callable[[Draft], Awaitable[T]], *, stage: bool = False, dry_run: bool = False
+    ) -> T:
+        """Publishes or stages all that `write` drafts, or nothing. `write` runs again if another replica was first."""
         async with self._writing:
             for _ in range(50):
                 await self.sync()
-                position, draft = self._position, Draft(self.history, self.compiled)
-                result = await write(draft)
-                draft.check()
-                if not draft.versions or await self._publish(by, draft, position):
+                position = self._position
+                draft = Draft(self._with_staged() if stage else self.history, self.compiled, self.history)
+                try:
+                    result = await write(draft)
+                    await draft.check()
+                except Unavailable:
+                    raise
+                except GatewayError:
+                    # The draft may have seen half of another replica's change, such as a secret that is gone.
+                    await self.sync()
+                    if self._position == position:
+                        raise
+                    continue
+                if self._position != position:
+                    continue
+                change = None if dry_run else draft.as_change(by, stage=stage)
+                if change is None or await self._record(change, draft.secrets, position):
                     return result
         raise Conflict("The registry kept changing meanwhile. Try again.", retry_after=1)
 
-    async def _publish(self, by: str, draft: Draft, position: Position) -> bool:
-        edits = [version.edit for version in draft.versions.values()]
-        backends = self.history.live["backend"]
-        replaced = [(backends.get(edit.name), edit) for edit in edits if edit.kind == "backend"]
-        record = CHANGES.encode(Change(time.time(), by, edits))
-        append = Append(entries=[record], after=position.head, head=random_id(), replicate=True)
-        if (await self._store.append(JOURNAL, append)).refused:
-            return False
+    async def _record(self, change: Change, secrets: dict[str, JsonObject], position: Position) -> bool:
+        edits = [edit for edit in change.edits + change.staged if edit.kind == "backend"]
+        backends = {edit.name for edit in edits} | {name for kind, name in change.unstaged if kind == "backend"}
+        before = {secret for name in backends for secret in self.history.secrets_of(name)}
+        new = secrets.keys() & {edit.secret for edit in edits}
+        for name in new:
+            await self.vault.put(name, secrets[name])
+        append = Append(entries=[CHANGES.encode(change)], after=position.head, head=random_id(), replicate=True)
+        refused = (await self._store.append(JOURNAL, append)).refused
         await self.sync()
-        for old, new in replaced:
-            if old and old.edit.secret not in ("", new.secret):
-                await self.vault.discard(old.edit.secret)
-        return True
+        for name in (before | new) - {secret for name in backends for secret in self.history.secrets_of(name)}:
+            await self.vault.discard(name)
+        return not refused
 
     def compiled(self, version: Version) -> Tool | None:
         if version.tool is None:
@@ -114,5 +146,7 @@ class Catalog:
                 await self.sync()
                 return None if self.history.live["backend"].get(name) is version else await self.live_backend(name)
             definition = BackendDefinition.model_validate(join_secrets(version.body, secrets))
+            if self.history.live["backend"].get(name) is not version:
+                return await self.live_backend(name)
             version.backend = version.backend or Backend(name, definition)
         return version.backend

@@ -1,45 +1,102 @@
 """Edits on their way into the registry, and the rules that hold between definitions."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
-from app.catalog.history import Edit, History, Kind, Version
+from app.catalog.history import KINDS, Change, Edit, History, Kind, Place, Version
+from app.catalog.pacing import Paced
 from app.core.calls import Tool
 from app.core.definitions.agent import DEFAULT_AGENT
-from app.core.errors import Conflict, Invalid
+from app.core.errors import Conflict, Forbidden, Invalid
+from app.core.ids import random_id
+from app.core.jsontext import JsonObject
+
+
+@contextmanager
+def naming(kind: Kind, name: str) -> Iterator[None]:
+    """Where many definitions change at once, an error has to say which one it is about."""
+    place = f"{kind}s.{name[:64]}"
+    try:
+        yield
+    except Invalid as error:
+        first, *others = ((f"{place}.{field}".removesuffix("."), reason) for field, reason in error.errors)
+        raise Invalid(*first, *others, code=error.code) from None
+    except (Conflict, Forbidden) as error:
+        raise type(error)(f"{place}: {error.message}", code=error.code, **error.members) from None
 
 
 class Draft:
-    def __init__(self, history: History, compiled: Callable[[Version], Tool | None]) -> None:
-        self._history = history
+    """Nothing in it reaches the store before the whole of it has passed its checks."""
+
+    def __init__(self, history: History, compiled: Callable[[Version], Tool | None], published: History) -> None:
+        self.history = history
+        """What it starts from. For a draft that will be staged, that includes what is staged already."""
+        self.published = published
         self._compiled = compiled
-        self.versions: dict[tuple[Kind, str], Version] = {}
+        self._touched: set[Place] = set()
+        self.versions: dict[Place, Version] = {}
+        self.unstaged: set[Place] = set()
+        self.secrets: dict[str, JsonObject] = {}
+        self.note = ""
 
     def get(self, kind: Kind, name: str) -> Version | None:
-        version = self.versions.get((kind, name)) or self._history.live[kind].get(name)
+        version = self.versions.get((kind, name)) or self.history.live[kind].get(name)
         return version if version and version.edit.body is not None else None
 
     def put(self, edit: Edit) -> Version:
         """Putting what is there already changes nothing, and makes no release."""
-        if (live := self._history.live[edit.kind].get(edit.name)) and live.edit == edit:
+        self._touched.add((edit.kind, edit.name))
+        if (live := self.history.live[edit.kind].get(edit.name)) and live.edit.same_as(edit):
             self.versions.pop((edit.kind, edit.name), None)
             return live
         version = self.versions[edit.kind, edit.name] = Version(edit)
         return version
 
     def delete(self, kind: Kind, name: str) -> None:
-        self.versions[kind, name] = Version(Edit(kind, name))
+        self.put(Edit(kind, name))
 
-    def check(self) -> None:
-        for kind, name in self.versions:
-            version = self.get(kind, name)
-            if kind == "tool":
-                if version:
-                    self._check_tool(version)
-                self._check_guarded_by(name)
-            elif kind == "backend" and not version:
-                self._check_unused(name)
-            elif kind == "agent" and name == DEFAULT_AGENT and not version:
-                raise Conflict("The default agent cannot be deleted. Replace it instead.")
+    def keep_secret(self, secrets: JsonObject) -> str:
+        """The name under which they will be stored, if the draft is."""
+        self.secrets[name := random_id()] = secrets
+        return name
+
+    def as_change(self, by: str, *, stage: bool) -> Change | None:
+        """None if there is nothing to record."""
+        published, edits, unstaged = self.published, [], set(self.unstaged)
+        for kind, name in self._touched:
+            live, now, held = (
+                published.live[kind].get(name),
+                self.get(kind, name),
+                published.staged.get((kind, name)),
+            )
+            edit = now.edit if now else Edit(kind, name)
+            differs = not edit.same_as(live.edit if live else Edit(kind, name))
+            if differs and (kind, name) in self.versions:
+                edits.append(edit)
+            # Staging what is live takes a staged edit back. Publishing what is staged leaves nothing to hold.
+            if held and (not differs if stage else held.version.edit.same_as(edit)):
+                unstaged.add((kind, name))
+        if not (edits or unstaged):
+            return None
+        edits.sort(key=lambda edit: (KINDS.index(edit.kind), edit.name))
+        return Change(time.time(), by, [] if stage else edits, self.note, edits if stage else [], sorted(unstaged))
+
+    async def check(self, *, name_places: bool = False) -> None:
+        async for kind, name in Paced(self.versions):
+            with naming(kind, name) if name_places else nullcontext():
+                self._check(kind, name)
+
+    def _check(self, kind: Kind, name: str) -> None:
+        version = self.get(kind, name)
+        if kind == "tool":
+            if version:
+                self._check_tool(version)
+            self._check_guarded_by(name)
+        elif kind == "backend" and not version:
+            self._check_unused(name)
+        elif kind == "agent" and name == DEFAULT_AGENT and not version:
+            raise Conflict("The default agent cannot be deleted. Replace it instead.")
 
     def _check_tool(self, tool: Version) -> None:
         if not self.get("backend", tool.body["backend"]):
@@ -48,12 +105,12 @@ class Draft:
             raise Invalid("check_with", reason)
 
     def _check_guarded_by(self, name: str) -> None:
-        for guarded in sorted(self._history.tools_checked_by.get(name, ())):
+        for guarded in sorted(self.history.tools_checked_by.get(name, ())):
             if (tool := self.get("tool", guarded)) and (reason := self._broken_link(tool)):
                 raise Conflict(f"`{guarded}` has this tool as its `check_with`, which {reason}.", code="in_use")
 
     def _check_unused(self, backend: str) -> None:
-        names = sorted(self._history.tools_of_backend.get(backend, ()))
+        names = sorted(self.history.tools_of_backend.get(backend, ()))
         if left := [name for name in names if (tool := self.get("tool", name)) and tool.body["backend"] == backend]:
             raise Conflict(f"Delete the backend's {len(left)} tools first: {', '.join(left[:10])}.", code="in_use")
 

@@ -1,10 +1,12 @@
 """The registry's journal, and its fold. Every past release stays readable, so a conversation can keep its own."""
 
+import copy
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -17,6 +19,12 @@ from app.core.jsontext import JsonObject, dumps
 from app.core.records import Codec
 
 Kind = Literal["backend", "tool", "agent", "key"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+"""Each after those that it can refer to."""
+Place = tuple[Kind, str]
+
+SCHEMA_FIELDS = ("input_schema", "output_schema")
+"""A model sees these as they were written, so the order of their keys counts."""
 
 
 class Edit(Struct, frozen=True, omit_defaults=True):
@@ -38,13 +46,24 @@ class Edit(Struct, frozen=True, omit_defaults=True):
         # The order of a schema's properties reaches the model, so it counts as content.
         return cls(kind, name, body, digest(kind, name, dumps(body).decode()), secret, imported)
 
+    def same_as(self, other: "Edit") -> bool:
+        """Unlike `content`, this takes a default that was spelt out (10.0 for 10) for the same."""
+        mine, theirs = self.body or {}, other.body or {}
+        return (self.body, self.secret, self.imported) == (other.body, other.secret, other.imported) and all(
+            dumps(mine.get(field)) == dumps(theirs.get(field)) for field in SCHEMA_FIELDS
+        )
+
 
 class Change(Struct, frozen=True, omit_defaults=True):
-    """Edits that were published together."""
+    """One step of the registry. It is a release if it publishes more than keys."""
 
     at: float
     by: str
     edits: list[Edit]
+    """Published together."""
+    note: str = ""
+    staged: list[Edit] = []
+    unstaged: list[Place] = []
 
 
 CHANGES: Codec[Change] = Codec(Change)
@@ -64,6 +83,11 @@ class Version:
     def etag(self) -> str:
         return digest(self.edit.content, self.edit.secret)
 
+    @property
+    def team(self) -> str | None:
+        """The backend that it is, or belongs to."""
+        return self.name if self.edit.kind == "backend" else self.body.get("backend")
+
     @cached_property
     def agent(self) -> AgentDefinition:
         return AgentDefinition.model_validate(self.body)
@@ -75,6 +99,15 @@ class Version:
     @cached_property
     def key(self) -> KeyDefinition:
         return KeyDefinition.model_validate(self.body)
+
+
+@dataclass(frozen=True, slots=True)
+class Staged:
+    version: Version
+    base: Version | None
+    """What was live when it was staged."""
+    at: float
+    by: str
 
 
 _DEFAULT_SYSTEM = (
@@ -92,16 +125,62 @@ class History:
         self.tools_of_backend: defaultdict[str, set[str]] = defaultdict(set)
         self.tools_checked_by: defaultdict[str, set[str]] = defaultdict(set)
         self._versions: dict[Kind, dict[str, list[tuple[int, Version | None]]]] = {kind: {} for kind in self.live}
+        self.staged: dict[Place, Staged] = {}
+        self.release_ids: dict[int, str] = {}
+        """By the number of the change that published each, oldest first. Equal content has the same id."""
         self._content = 0
         self._releases: dict[str, int] = {}
-        self._apply_edit(Edit.put("agent", DEFAULT_AGENT, _DEFAULT))
+        self._make_live(Version(Edit.put("agent", DEFAULT_AGENT, _DEFAULT)))
         self._name_release()
 
     def apply(self, change: Change) -> None:
         self.changes.append(change)
+        for place in change.unstaged:
+            self.staged.pop(place, None)
+        for edit in change.staged:
+            base = self.live[edit.kind].get(edit.name)
+            self.staged[edit.kind, edit.name] = Staged(Version(edit), base, change.at, change.by)
         for edit in change.edits:
-            self._apply_edit(edit)
-        self._name_release()
+            if old := self._make_live(Version(edit)):
+                old.backend = None  # It holds the secrets in the clear.
+        if any(edit.kind != "key" for edit in change.edits):
+            self._name_release()
+
+    def is_outdated(self, staged: Staged) -> bool:
+        """Whether its definition has changed since it was staged. Publishing it would undo that change."""
+        live = self.live[staged.version.edit.kind].get(staged.version.name)
+        return (live and live.etag) != (staged.base and staged.base.etag)
+
+    def with_staged(self) -> "History":
+        """A copy in which all that can be published is. The two share their versions, and what was made from them."""
+        versions = [staged.version for staged in self.staged.values() if not self.is_outdated(staged)]
+        other = copy.copy(self)
+        other.changes = [*self.changes, Change(0, "", [version.edit for version in versions])]
+        other.live = {kind: dict(named) for kind, named in self.live.items()}
+        other.keys_by_hash, other.staged = dict(self.keys_by_hash), {}
+        other.tools_of_backend = defaultdict(set, {name: set(tools) for name, tools in self.tools_of_backend.items()})
+        other.tools_checked_by = defaultdict(set, {name: set(tools) for name, tools in self.tools_checked_by.items()})
+        other.release_ids, other._releases = dict(self.release_ids), dict(self._releases)
+        other._versions = {kind: dict(named) for kind, named in self._versions.items()}
+        for version in versions:
+            named = other._versions[version.edit.kind]
+            named[version.name] = list(named.get(version.name, ()))
+            other._make_live(version)
+        other._name_release()
+        return other
+
+    def release_after(self, edits: Iterable[Edit]) -> str:
+        content = self._content
+        for edit in edits:
+            old = self.live[edit.kind].get(edit.name)
+            content += int(edit.content or "0", 16) - (int(old.edit.content, 16) if old else 0)
+        return f"rel_{content % 2**96:024x}"
+
+    def secrets_of(self, backend: str) -> set[str]:
+        """The secret documents that this backend needs, live or staged."""
+        staged = self.staged.get(("backend", backend))
+        versions = (self.live["backend"].get(backend), staged.version if staged else None)
+        return {version.edit.secret for version in versions if version and version.edit.secret}
 
     def number_of(self, release: str) -> int | None:
         """How many changes had been made when this release first stood."""
@@ -119,17 +198,20 @@ class History:
                 yield version
 
     def _name_release(self) -> None:
-        self.release = f"rel_{self._content % 2**96:024x}"
+        self.release = self.release_ids[len(self.changes)] = self.release_after(())
         self._releases.setdefault(self.release, len(self.changes))
 
-    def _apply_edit(self, edit: Edit) -> None:
+    def _make_live(self, version: Version) -> Version | None:
+        """Returns the version that it replaces."""
+        edit = version.edit
         if old := self.live[edit.kind].pop(edit.name, None):
             self._count(old, -1)
-        new = None if edit.body is None else Version(edit)
+        new = None if edit.body is None else version
         if new:
             self.live[edit.kind][edit.name] = new
             self._count(new, +1)
         self._versions[edit.kind].setdefault(edit.name, []).append((len(self.changes), new))
+        return old
 
     def _count(self, version: Version, sign: int) -> None:
         if version.edit.kind == "key":

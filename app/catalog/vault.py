@@ -6,7 +6,6 @@ from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from pydantic import SecretStr
 
 from app.core.definitions.backend import BackendDefinition, mask_url
-from app.core.ids import random_id
 from app.core.jsontext import JsonObject, dumps, loads
 from app.core.records import Codec
 from app.core.store import Store
@@ -38,10 +37,8 @@ class Vault:
         self._store = store
         self._fernet = MultiFernet([Fernet(key) for key in keys])
 
-    async def put(self, secrets: JsonObject) -> str:
-        name = random_id()
+    async def put(self, name: str, secrets: JsonObject) -> None:
         await self._store.put(f"secret/{name}", _SEALED.encode(self._fernet.encrypt(dumps(secrets)).decode()))
-        return name
 
     async def get(self, name: str) -> JsonObject | None:
         """None if it was replaced meanwhile, or no key opens it."""

@@ -103,7 +103,7 @@ class Registry:
         if old and secrets == old_secrets:
             reference = old.edit.secret
         else:
-            reference = await self.catalog.vault.put(secrets) if secrets else ""
+            reference = draft.keep_secret(secrets) if secrets else ""
         return draft.put(Edit.put("backend", name, public, reference))
 
     def _draft_tool(
