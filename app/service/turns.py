@@ -57,11 +57,12 @@ class Turns:
             claim = await first_claim(self.store, caller, idempotency_key, claim)
             conversation_id, turn_id, is_new = claim.conversation_id, claim.turn_id, False
             name = journal_name(caller, conversation_id)
-        for _ in range(3):  # another round means that someone else appended in between
+        for refusals in range(3):  # another round means that someone else appended in between
             journal = Journal(name) if is_new else await self.journals.take(name)
             job = None
             try:
-                if idempotency_key is not None and (turn := journal.conversation.find_turn(turn_id)):
+                # What was refused may have been a resend of our own append, after another worker took the turn over.
+                if (idempotency_key is not None or refusals) and (turn := journal.conversation.find_turn(turn_id)):
                     principal.require_agent(turn.started.agent)
                     if not (turn is journal.conversation.latest and turn.ended and turn.ended.status == "failed"):
                         return self.following(name, turn)
