@@ -6,10 +6,7 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-
-import redis
 
 from bench.chaos.redis_setups import Cluster, Sentinel
 from bench.chaos.replica import Replica
@@ -32,6 +29,7 @@ class Faults:
     struck: Counter[str] = field(default_factory=Counter)
     deaths: list[float] = field(default_factory=list)
     restarts: int = 0
+    _promoting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def big(self) -> list[Fault]:
         return [self.kill_replica, self.pause_replica, self.kill_primary if self.failover else self.cut_off_from_redis]
@@ -76,7 +74,8 @@ class Faults:
         proxy.restore()
 
     async def kill_primary(self) -> None:
-        await asyncio.to_thread(self.failover.lose_a_primary, self.chance)
+        async with self._promoting:
+            await asyncio.to_thread(self.failover.lose_a_primary, self.chance)
 
     async def drop_redis_connections(self) -> None:
         if self.failover:
@@ -112,7 +111,7 @@ class Faults:
         proxy.delay = 0
 
     async def _tell_a_primary(self, *command: str | int) -> None:
-        with suppress(redis.ConnectionError):  # It may be the one that was just killed.
+        async with self._promoting:  # Sentinel is a client too, and cutting it off would stall the promotion.
             await asyncio.to_thread(self.chance.choice(self.failover.primaries).command, *command)
 
     def _redis_proxy(self) -> Proxy:
