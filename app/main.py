@@ -12,17 +12,21 @@ from app.agent.loop import Loop
 from app.agent.run import Terms
 from app.api.application import build_api
 from app.catalog.catalog import Catalog
+from app.catalog.search.finder import ToolFinder
 from app.catalog.vault import Vault
 from app.core.definitions.endpoint import EndpointDefinition
 from app.providers.gateway import ModelGateway
 from app.service import recovery, webhooks
+from app.service.admission import Admission
 from app.service.approvals import ApprovalQueue, Approvals
 from app.service.chores import every, in_background
 from app.service.conversations import Conversations
 from app.service.escalations import Escalations
 from app.service.keys import Keys
+from app.service.opening import Opener
 from app.service.registry import Registry
 from app.service.services import Services
+from app.service.tool_search import ToolSearch
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.settings.credentials import find_credentials
@@ -32,6 +36,7 @@ from app.store.opening import open_store
 from app.telemetry.metrics import Metrics
 from app.tools.compiler import compile_tool
 from app.tools.outbound import Outbound
+from app.tools.outputs import compile_output
 from app.tools.sender import Sender
 
 
@@ -66,15 +71,23 @@ async def _open_services(
     announcer = webhooks.Webhooks(store, outbound, _webhook_target(settings))
     escalations = Escalations(store, announcer, terms.retention_seconds)
     queue = ApprovalQueue(store, journals, announcer)
-    dispatcher = Dispatcher(catalog, Sender(outbound, metrics), escalations, metrics)
-    loop = Loop(Asker(models, catalog, metrics, model), dispatcher, queue.announce)
-    workers = Workers(store, terms, journals, loop, metrics)
+    finder = await enter(ToolFinder(catalog, settings.embedding_model))
+    sender, admission = Sender(outbound, metrics), Admission(store, settings.turns_per_minute)
+    dispatcher = Dispatcher(catalog, sender, escalations, ToolSearch(catalog, finder), metrics)
+    loop = Loop(Asker(models, catalog, compile_output, admission.charge, metrics), dispatcher, queue.announce)
+    workers = Workers(store, terms, journals, loop, metrics, settings.max_turns)
     conversations = Conversations(store, terms, journals)
-    turns = Turns(store, journals, workers, catalog, models, model, conversations, escalations)
+    turns = Turns(
+        store, journals, workers, Opener(catalog, models, compile_output, admission, escalations), conversations
+    )
     services = Services(
         store=store,
         metrics=metrics,
         catalog=catalog,
+        finder=finder,
+        models=models,
+        outbound=outbound,
+        sender=sender,
         keys=Keys(catalog, credentials.admin_key),
         registry=Registry(catalog, models),
         workers=workers,
@@ -86,6 +99,7 @@ async def _open_services(
     await enter(
         in_background(
             every(workers.renewal_seconds, workers.renew_leases),
+            every(0, workers.measure_lag),
             every(1, workers.hear_cancellations),
             every(recovery.SCAN_SECONDS, recovery.Recovery(store, journals, catalog, workers, metrics).scan),
             every(webhooks.SCAN_SECONDS, announcer.scan),

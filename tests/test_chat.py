@@ -246,7 +246,7 @@ async def test_a_lone_surrogate_in_a_message_is_replaced_on_entry(gateway, sim, 
         (b"[" * 100_000, 422, "invalid_json"),
         (b"[" * 70 + b"]" * 70, 422, "invalid_json"),
         (b"[]", 422, "invalid"),
-        (b'{"message": "%b"}' % (b"x" * 5 * 2**20), 413, "too_large"),
+        (b'{"message": "%b"}' % (b"x" * 17 * 2**20), 413, "too_large"),
     ],
     ids=["cut", "nan", "bytes", "very deep", "deep", "array", "huge"],
 )

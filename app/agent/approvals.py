@@ -1,6 +1,6 @@
 """The entries with which people, or the clock, answer a paused turn."""
 
-from app.agent.state import Turn
+from app.agent.turn import Turn
 from app.core.calls import Outcome, failure
 from app.core.entries import ApprovalDecided, CallFinished, Entry, TurnEnded
 

@@ -1,54 +1,123 @@
-"""One step with the model."""
+"""The steps that involve the model: asking it, checking its answer, and having it summarise."""
 
 import time
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from app.agent.compaction import SUMMARY_PROMPT, Plan, tail
 from app.agent.run import Run
-from app.core.entries import ModelAsked, Problem
+from app.agent.shrinking import clipped
+from app.core.definitions.agent import AgentDefinition
+from app.core.entries import AnswerChecked, Compacted, ModelAsked, Problem
 from app.core.models import ModelAttempt, ModelFailed, ModelRequest, Models, ToolChoice
+from app.core.outputs import CompileOutput, InvalidAnswer
 from app.core.releases import Definitions
+from app.core.transcript import Reply, Transcript, UserMessage
 from app.telemetry.metrics import Metrics
+
+_MAY_PASS = ("model_unavailable", "model_rate_limited", "model_quota", "model_timeout", "model_auth")
 
 
 @dataclass(frozen=True, slots=True)
 class Asker:
     models: Models
     definitions: Definitions
+    compile_output: CompileOutput
+    charge: Callable[[str, Sequence[ModelAttempt]], Awaitable[None]]
     metrics: Metrics
-    default_model: str
 
     async def ask(self, run: Run, tool_choice: ToolChoice) -> None:
-        progress = _Progress(run, self.metrics)
+        started = run.turn.started
+
+        def request(agent: AgentDefinition) -> ModelRequest:
+            return ModelRequest(
+                models=self._models(run, agent),
+                prompt=self.definitions.prompt(started.agent, started.release),
+                transcript=run.journal.conversation.transcript,
+                deadline=run.turn.deadline,
+                tool_choice=tool_choice,
+                parallel_tool_calls=started.parallel_tool_calls,
+                max_output_tokens=agent.max_output_tokens,
+                stream=run.stream,
+                output=None if started.output_schema is None else self.compile_output(started.output_schema).offer,
+                cache_key=started.prompt,
+            )
+
+        asked = await self._send(run, request)
+        if asked.reply and asked.reply.text:
+            _saw_text(run, self.metrics)
+        await _record(run, asked)
+
+    def check_answer(self, run: Run, text: str) -> None:
+        try:
+            output = self.compile_output(run.turn.started.output_schema or {}).read(text)
+            run.note(AnswerChecked(at=time.time(), output=output))
+        except InvalidAnswer as invalid:
+            run.note(AnswerChecked(at=time.time(), fault=str(invalid)))
+
+    async def compact(self, run: Run, plan: Plan) -> None:
+        summary, asked = None, ModelAsked(at=time.time(), attempts=())
+        if (record := plan.to_summarise) is not None:
+            asked = await self._send(
+                run,
+                lambda agent: ModelRequest(
+                    models=self._models(run, agent),
+                    prompt=SUMMARY_PROMPT,
+                    transcript=Transcript([UserMessage(record)]),
+                    deadline=run.turn.deadline,
+                ),
+            )
+            if asked.problem.code in _MAY_PASS if asked.problem else asked.reply is None:
+                await _record(run, asked)  # a later turn makes a proper summary
+                return
+            # A model that will not summarise must not block the conversation for ever.
+            summary = clipped(_usable(asked.reply), plan.summary_bytes) or tail(record, plan.summary_bytes)
+        run.note(
+            Compacted(
+                at=time.time(),
+                trimmed_before=plan.trimmed_before,
+                summary=summary,
+                result_bytes=plan.result_bytes,
+                attempts=asked.attempts,
+            )
+        )
+        self.metrics.compactions.labels(run.turn.started.agent, "results" if summary is None else "summary").inc()
+
+    async def _send(self, run: Run, request: Callable[[AgentDefinition], ModelRequest]) -> ModelAsked:
+        started, progress = run.turn.started, _Progress(run, self.metrics)
         reply = problem = None
         try:
-            request = self._request(run, tool_choice)
-            reply = await run.unless_interrupted(self.models.ask(request, progress), run.turn.deadline - time.time())
+            if (agent := self.definitions.live_agent(started.agent)) is None:
+                raise ModelFailed("model_rejected", "The conversation's agent was deleted.")
+            asking = self.models.ask(request(agent), progress)
+            reply = await run.unless_interrupted(asking, run.turn.deadline - time.time())
         except ModelFailed as failed:
             problem = Problem(failed.code, failed.message, failed.retry_after)
-        if reply and reply.text:
-            progress.saw_text()
-        run.draft = ""
-        run.note(ModelAsked(at=time.time(), attempts=tuple(progress.attempts), reply=reply, problem=problem))
-        if not (reply or problem):
-            await run.flush()  # raises if the interruption was a lost lease
+        if started.meter:
+            await self.charge(started.meter, progress.attempts)
+        return ModelAsked(at=time.time(), attempts=tuple(progress.attempts), reply=reply, problem=problem)
 
-    def _request(self, run: Run, tool_choice: ToolChoice) -> ModelRequest:
-        turn, started = run.turn, run.turn.started
-        if (agent := self.definitions.live_agent(started.agent)) is None:
-            raise ModelFailed("model_rejected", "The conversation's agent was deleted.")
-        models = [agent.model or self.default_model, *agent.fallbacks]
-        if turn.reply and turn.reply.model in models:
-            models = models[models.index(turn.reply.model) :]
-        return ModelRequest(
-            models=models,
-            prompt=self.definitions.prompt(started.agent, started.release),
-            transcript=run.journal.conversation.transcript,
-            deadline=turn.deadline,
-            tool_choice=tool_choice,
-            parallel_tool_calls=started.parallel_tool_calls,
-            max_output_tokens=agent.max_output_tokens,
-            stream=run.stream,
-        )
+    def _models(self, run: Run, agent: AgentDefinition) -> list[str]:
+        """A fallback that has answered is kept for the rest of the turn."""
+        models, reply = [agent.model or self.models.default_model, *agent.fallbacks], run.turn.reply
+        return models[models.index(reply.model) :] if reply and reply.model in models else models
+
+
+async def _record(run: Run, asked: ModelAsked) -> None:
+    run.draft = ""
+    run.note(asked)
+    if not (asked.reply or asked.problem):
+        await run.flush()  # raises if the interruption was a lost lease
+
+
+def _usable(reply: Reply | None) -> str:
+    return reply.text.strip() if reply and reply.stop in ("end_turn", "max_tokens") else ""
+
+
+def _saw_text(run: Run, metrics: Metrics) -> None:
+    if not run.has_spoken:
+        run.has_spoken = True
+        metrics.first_token(run.turn.started.agent).observe(time.monotonic() - run.began_at)
 
 
 class _Progress:
@@ -61,7 +130,7 @@ class _Progress:
 
     def text(self, delta: str) -> None:
         if not self._run.draft:
-            self.saw_text()
+            _saw_text(self._run, self._metrics)
         self._run.draft += delta
         self._run.wake()
 
@@ -73,8 +142,3 @@ class _Progress:
         self.attempts.append(attempt)
         if attempt.usage:
             self._metrics.usage(self._run.turn.started.agent, attempt.model.partition(":")[2], attempt.usage)
-
-    def saw_text(self) -> None:
-        if not self._run.has_spoken:
-            self._run.has_spoken = True
-            self._metrics.first_token(self._run.turn.started.agent).observe(time.monotonic() - self._run.began_at)

@@ -1,8 +1,10 @@
-"""What a running turn does next, as a pure function of its state."""
+"""What a running turn does next, as a pure function of the conversation's state."""
 
 from dataclasses import dataclass
 
-from app.agent.state import CallState, Turn
+from app.agent.compaction import Plan, plan_compaction
+from app.agent.state import Conversation
+from app.agent.turn import CallState, Turn
 from app.core.entries import Status
 from app.core.models import ToolChoice
 
@@ -13,6 +15,16 @@ _NO_TOOLS = ToolChoice("none")
 @dataclass(slots=True)
 class AskModel:
     tool_choice: ToolChoice
+
+
+@dataclass(slots=True)
+class Compact:
+    plan: Plan
+
+
+@dataclass(slots=True)
+class CheckAnswer:
+    text: str
 
 
 @dataclass(slots=True)
@@ -39,33 +51,57 @@ class End:
     stop_reason: str
 
 
-def decide(turn: Turn, now: float, cancelled: bool) -> AskModel | RunCalls | CloseCalls | Pause | End:
+Next = AskModel | Compact | CheckAnswer | RunCalls | CloseCalls | Pause | End
+
+
+def decide(conversation: Conversation, now: float, cancelled: bool) -> Next:
+    turn = conversation.turns[-1]
     halt = _reason_to_halt(turn, now, cancelled)
     if open_calls := turn.open_calls:
         if halt:
             return CloseCalls(open_calls, halt)
         ready = [state for state in open_calls if not state.pending_approval]
         return RunCalls(ready) if ready else Pause()
+    if step := _after_answer(turn):
+        return step
+    if not halt and (plan := plan_compaction(conversation)):
+        return Compact(plan)
     if turn.problem:
         return End("failed", "error")
-    if turn.reply and turn.reply.stop not in ("tool_use", "pause_turn"):
-        if turn.reply.stop != "end_turn":
-            return End("incomplete", turn.reply.stop)
-        # An answer given when tools were forbidden may not be the one that the model was working towards.
-        was_cut_short = 1 < turn.steps == turn.started.limits.max_steps
-        return End("incomplete", "max_steps") if was_cut_short else End("completed", "end_turn")
     if halt:
         return End("cancelled" if halt == "cancelled" else "incomplete", halt)
-    if turn.steps + 1 == turn.started.limits.max_steps:
+    if turn.invalid_answers or turn.steps + 1 == turn.started.limits.max_steps:
         return AskModel(_NO_TOOLS)
     return AskModel(turn.started.tool_choice if turn.steps == 0 else _AUTO)
+
+
+def _after_answer(turn: Turn) -> CheckAnswer | End | None:
+    """None while the model has more to do."""
+    if turn.started.direct_call:
+        return End("completed", "end_turn")
+    if turn.reply is None or turn.reply.stop in ("tool_use", "pause_turn"):
+        return None
+    if turn.reply.stop != "end_turn":
+        return End("incomplete", turn.reply.stop)
+    if turn.started.output_schema is not None:
+        if turn.answer is None:
+            return CheckAnswer(turn.reply.text)
+        if turn.answer.fault:
+            return None if turn.invalid_answers == 1 else End("incomplete", "invalid_output")
+    # An answer given when tools were forbidden may not be the one that the model was working towards.
+    was_cut_short = 1 < turn.started.limits.max_steps <= turn.steps - turn.invalid_answers
+    return End("incomplete", "max_steps") if was_cut_short else End("completed", "end_turn")
 
 
 def _reason_to_halt(turn: Turn, now: float, cancelled: bool) -> str | None:
     limits = turn.started.limits
     if cancelled:
         return "cancelled"
-    if turn.steps >= limits.max_steps:
+    if turn.invalid_answers:
+        # The repair is one more step, whatever the limit, and it may call nothing.
+        if turn.reply and turn.reply.calls:
+            return "invalid_output"
+    elif turn.steps >= limits.max_steps:
         return "max_steps"
     if turn.steps == 1 and turn.calls and turn.started.tool_choice.mode == "none":
         return "tool_choice_ignored"

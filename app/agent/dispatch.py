@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from app.agent.approvals import denial
 from app.agent.run import Run
-from app.agent.state import CallState
+from app.agent.searching import query_of, search_result
+from app.agent.turn import CallState
 from app.core.calls import (
     Backend,
     Backends,
@@ -24,6 +25,7 @@ from app.core.entries import ApprovalAsked, CallChecked, CallFinished, CallStart
 from app.core.escalations import Escalation, EscalationQueue, same_call
 from app.core.ids import digest, new_approval_id
 from app.core.releases import Definitions
+from app.core.tool_search import SEARCH_TOOL, FindTools
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics
 
@@ -35,6 +37,7 @@ class Dispatcher:
     definitions: Definitions
     backends: Backends
     escalations: EscalationQueue
+    find_tools: FindTools
     metrics: Metrics
 
     async def run_calls(self, run: Run, calls: list[CallState]) -> None:
@@ -57,12 +60,27 @@ class Dispatcher:
 
     async def _run_call(self, run: Run, state: CallState) -> None:
         began = time.perf_counter()
+        if state.call.name == SEARCH_TOOL and await self._search(run, state, began):
+            return
         try:
             outcome = await (self._recover(run, state) if state.may_have_taken_effect else self._make(run, state))
         except CallRefused as refused:
             outcome = refused.outcome
         if outcome:
             await self._finish(run, state, outcome, time.perf_counter() - began)
+
+    async def _search(self, run: Run, state: CallState, began: float) -> bool:
+        """False if the conversation is offered no search."""
+        started = run.turn.started
+        prompt = self.definitions.prompt(started.agent, started.release)
+        if started.direct_call or all(tool.name != SEARCH_TOOL for tool in prompt.tools):
+            return False
+        found = await self.find_tools(started.agent, query) if (query := query_of(state.call)) else None
+        outcome, loaded = search_result(found, prompt, run.journal.conversation.loaded)
+        seconds = time.perf_counter() - began
+        self.metrics.tool_call("(gateway)", SEARCH_TOOL, outcome.error or "ok", seconds)
+        run.note(CallFinished(at=time.time(), call_id=state.call.id, outcome=outcome, seconds=seconds, loaded=loaded))
+        return True
 
     async def _make(self, run: Run, state: CallState) -> Outcome | None:
         """None leaves the call open: it waits for approval, or it is a read that was interrupted."""
@@ -116,7 +134,11 @@ class Dispatcher:
         started = run.turn.started
         if (tool := self.definitions.live_tool(state.call.name, granted_to=started.agent)) is None:
             shown = self.definitions.prompt(started.agent, started.release).tools[:_TOOLS_NAMED_IN_AN_ERROR]
-            usable = [offer.name for offer in shown if self.definitions.live_tool(offer.name, granted_to=started.agent)]
+            usable = [
+                name
+                for name in [*(offer.name for offer in shown), *run.journal.conversation.loaded]
+                if name == SEARCH_TOOL or self.definitions.live_tool(name, granted_to=started.agent)
+            ]
             raise CallRefused("unknown_tool", f"There is no such tool. You can use: {', '.join(usable) or 'none'}.")
         if state.call.problem:
             raise CallRefused("invalid_arguments", state.call.problem)
@@ -147,6 +169,8 @@ class Dispatcher:
     def _ask_approval(
         self, run: Run, state: CallState, call: PreparedCall, approver: Approver, fingerprint: str
     ) -> Outcome | None:
+        if run.turn.started.direct_call:
+            return failure("denied", "This tool needs a person's approval, which cannot be asked for here.")
         now = time.time()
         run.note(
             ApprovalAsked(

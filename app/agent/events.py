@@ -6,9 +6,9 @@ Each follower pulls at its own pace and holds only its place, so one that stalls
 import re
 from dataclasses import dataclass
 
-from app.agent.state import CallState, Turn
+from app.agent.turn import CallState, Turn
 from app.agent.views import call_view
-from app.core.entries import CallFinished, CallStarted, Entry, ModelAsked, TurnResumed, TurnStarted
+from app.core.entries import AnswerChecked, CallFinished, CallStarted, Entry, ModelAsked, TurnResumed, TurnStarted
 from app.core.views import Event, ToolStartedEvent, TurnView
 
 Batch = list[tuple[Event, str | None]]
@@ -86,6 +86,8 @@ class Follower:
                 self._shown = ""
                 self._step += entry.reply is not None
                 return events
+            case AnswerChecked(fault=str()):
+                return [{"type": "step.reset", "step": self._step - 1}]
             case CallStarted():
                 return [_tool_started(turn.calls[entry.call_id])]
             case CallFinished():

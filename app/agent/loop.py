@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from app.agent.asking import Asker
-from app.agent.decide import AskModel, CloseCalls, End, Pause, RunCalls, decide
+from app.agent.decide import AskModel, CheckAnswer, CloseCalls, Compact, End, Pause, RunCalls, decide
 from app.agent.dispatch import Dispatcher
 from app.agent.run import Run
-from app.agent.state import Turn
+from app.agent.turn import Turn
 from app.core.entries import TurnEnded, TurnPaused
 
 
@@ -20,9 +20,13 @@ class Loop:
 
     async def drive(self, run: Run) -> None:
         while run.turn.is_running and not run.leaving:
-            match decide(run.turn, time.time(), run.cancelled):
+            match decide(run.journal.conversation, time.time(), run.cancelled):
                 case AskModel(tool_choice):
                     await self.asker.ask(run, tool_choice)
+                case Compact(plan):
+                    await self.asker.compact(run, plan)
+                case CheckAnswer(text):
+                    self.asker.check_answer(run, text)
                 case RunCalls(calls):
                     await self.dispatcher.run_calls(run, calls)
                 case CloseCalls(calls, reason):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from app.agent.journal import Journal
-from app.agent.state import Turn
+from app.agent.turn import Turn
 from app.core.entries import ENTRIES, CallStarted, Entry
 from app.core.errors import StoreUnavailable
 from app.core.ids import random_id

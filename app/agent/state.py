@@ -1,127 +1,50 @@
 """The fold from a journal's entries to a conversation's state. It reads no clock and does no I/O."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from app.core.entries import (
-    ApprovalAsked,
-    ApprovalDecided,
-    CallFinished,
-    CallStarted,
-    Entry,
-    ModelAsked,
-    Problem,
-    TurnEnded,
-    TurnPaused,
-    TurnResumed,
-    TurnStarted,
-)
-from app.core.transcript import Call, Reply, Result, Step, Transcript, UserMessage
+from msgspec.structs import replace
 
-WITHHELD = "[Left out, because the model's provider refused it.]"
+from app.agent.shrinking import TOKENS_PER_BYTE, WITHHELD, Item, record_of_writes, sharing, trimmed, weigh, withheld
+from app.agent.turn import Turn
+from app.core.entries import AnswerChecked, CallFinished, Compacted, Entry, ModelAsked, TurnStarted
+from app.core.models import ToolOffer
+from app.core.transcript import Reply, Result, Step, Transcript, UserMessage
+
 _REFUSED_FOR_CONTENT = ("refusal", "content_filter", "content_refused", "context_overflow")
-
-
-@dataclass(slots=True)
-class CallState:
-    call: Call
-    approval: ApprovalAsked | None = None
-    decision: ApprovalDecided | None = None
-    started: CallStarted | None = None
-    finished: CallFinished | None = None
-
-    @property
-    def pending_approval(self) -> ApprovalAsked | None:
-        return self.approval if self.decision is None and self.finished is None else None
-
-    @property
-    def may_have_taken_effect(self) -> bool:
-        return self.started is not None and self.started.effect != "read"
-
-
-class Turn:
-    __slots__ = (
-        "calls", "deadline", "ended", "entries", "first_item", "number", "paused", "problem", "reply", "started",
-        "steps", "tokens",
-    )  # fmt: skip
-
-    def __init__(self, started: TurnStarted, number: int, first_item: int) -> None:
-        self.started = started
-        self.number = number
-        self.first_item = first_item
-        """Where the turn begins in the transcript."""
-        self.entries: list[Entry] = [started]
-        self.deadline = started.at + started.limits.deadline_seconds
-        self.steps = 0
-        self.tokens = 0
-        self.reply: Reply | None = None
-        """The latest."""
-        self.problem: Problem | None = None
-        self.calls: dict[str, CallState] = {}
-        self.paused = False
-        self.ended: TurnEnded | None = None
-
-    @property
-    def id(self) -> str:
-        return self.started.turn_id
-
-    @property
-    def is_running(self) -> bool:
-        return self.ended is None and not self.paused
-
-    @property
-    def open_calls(self) -> list[CallState]:
-        return [state for state in self.calls.values() if state.finished is None]
-
-    @property
-    def pending_approvals(self) -> list[ApprovalAsked]:
-        return [asked for state in self.calls.values() if (asked := state.pending_approval)]
-
-    def apply(self, entry: Entry) -> None:
-        self.entries.append(entry)
-        match entry:
-            case CallStarted():
-                self.calls[entry.call_id].started = entry
-            case CallFinished():
-                self.calls[entry.call_id].finished = entry
-            case ModelAsked():
-                self._apply_answer(entry)
-            case TurnEnded():
-                self.ended, self.paused = entry, False
-            case ApprovalAsked():
-                self.calls[entry.call_id].approval = entry
-            case ApprovalDecided():
-                self.calls[entry.call_id].decision = entry
-            case TurnPaused():
-                self.paused = True
-            case TurnResumed(cause="approval" | "retry"):
-                self.ended, self.paused, self.problem = None, False, None
-                self.deadline = entry.at + self.started.limits.deadline_seconds
-
-    def _apply_answer(self, asked: ModelAsked) -> None:
-        for attempt in asked.attempts:
-            if attempt.usage:
-                self.tokens += attempt.usage.input_tokens + attempt.usage.output_tokens
-        self.problem = asked.problem
-        if asked.reply:
-            self.steps += 1
-            self.reply = asked.reply
-            for call in asked.reply.calls:
-                self.calls[call.id] = CallState(call)
+_REWOUND_WRITES_BYTES = 4000
 
 
 class Conversation:
-    __slots__ = ("transcript", "turns", "untold_escalations")
-
     def __init__(self) -> None:
         self.turns: list[Turn] = []
         self.transcript = Transcript()
+        self.loaded: dict[str, ToolOffer] = {}
         self.untold_escalations: dict[str, None] = {}
         """Ids, in order, of the escalations whose resolution the model has not heard."""
+        self.summary: str | None = None
+        self.summarised_turns = 0
+        self.trimmed_turns = 0
+        self._bytes = 0
+        self._counted = (0, 1)
+        """The tokens that a provider last counted, and the bytes that the context had then."""
 
     @property
     def latest(self) -> Turn | None:
         return self.turns[-1] if self.turns else None
+
+    @property
+    def shown_turns(self) -> list[Turn]:
+        return [turn for turn in self.turns[self.summarised_turns :] if not turn.is_rewound]
+
+    @property
+    def context_bytes(self) -> int:
+        return self._bytes + (self.turns[-1].started.prompt_bytes if self.turns else 0)
+
+    @property
+    def context_tokens(self) -> int:
+        """What the next request will hold: the provider's last count, and an estimate of what has changed since."""
+        (tokens, then), now = self._counted, self.context_bytes
+        return int(tokens + (now - then) * TOKENS_PER_BYTE if now >= then else tokens * now / then)
 
     def find_turn(self, turn_id: str) -> Turn | None:
         return next((turn for turn in reversed(self.turns) if turn.id == turn_id), None)
@@ -132,64 +55,141 @@ class Conversation:
             return
         turn = self.turns[-1]
         turn.apply(entry)
-        if isinstance(entry, ModelAsked) and entry.reply:
-            if entry.reply.dropped_reasoning:
-                self.transcript = self.transcript.without_reasoning()
-            self._add_step_once_whole(turn, entry.reply)
-        elif isinstance(entry, CallFinished) and turn.reply:
-            if entry.escalation:
-                self.untold_escalations[entry.escalation.id] = None
+        match entry:
+            case CallFinished():
+                self._finish_call(turn, entry)
+            case ModelAsked(reply=Reply() as reply):
+                self._take_count(entry)
+                if reply.dropped_reasoning:
+                    self._rewrite()
+                self._add_step_once_whole(turn, reply)
+            case AnswerChecked(fault=str(fault)) if turn.invalid_answers == 1:
+                self._add(
+                    turn, UserMessage(_aside(f"That answer does not fit the schema: {fault} Give only the JSON."))
+                )
+            case Compacted():
+                self._compact(turn, entry)
+
+    def _add(self, turn: Turn, item: Item) -> None:
+        turn.items.append(item)
+        self.transcript.add(item)
+        self._bytes += weigh(item)
+
+    def _rewrite(self) -> None:
+        """A journalled reset: the next request does not extend the last, so earlier reasoning is dropped."""
+        items = [item for turn in self.shown_turns for item in turn.items]
+        if self.summary is not None:
+            items = [*_exchange(_aside(self.summary), "Understood."), *items]
+        self.transcript = Transcript(items)
+        self.loaded = {tool.name: tool for item in items for tool in item.loaded}
+        self._bytes = sum(map(weigh, items))
+
+    def _take_count(self, asked: ModelAsked) -> None:
+        if asked.attempts and (usage := asked.attempts[-1].usage):
+            # Bounded, because some servers count only what they kept, and provider-side tools count the prompt often.
+            size = self.context_bytes
+            self._counted = (min(max(usage.input_tokens, size // 8), size + 1000), size)
+
+    def _finish_call(self, turn: Turn, finished: CallFinished) -> None:
+        if finished.escalation:
+            self.untold_escalations[finished.escalation.id] = None
+        for tool in finished.loaded:
+            self.loaded[tool.name] = tool
+        if turn.reply:
             self._add_step_once_whole(turn, turn.reply)
 
     def _add_step_once_whole(self, turn: Turn, reply: Reply) -> None:
-        results = []
+        results: list[Result] = []
+        loaded: tuple[ToolOffer, ...] = ()
         for call in reply.calls:
             if (finished := turn.calls[call.id].finished) is None:
                 return
             results.append(Result(finished.outcome.content, finished.outcome.error is not None))
+            loaded += finished.loaded
         if reply.stop not in _REFUSED_FOR_CONTENT and (reply.text or reply.calls or reply.native):
-            self.transcript.add(Step(reply, tuple(results)))
+            half_the_context = int(turn.started.limits.max_context_tokens / 2 / TOKENS_PER_BYTE)
+            self._add(turn, *sharing([Step(reply, tuple(results), loaded)], half_the_context))
+
+    def _compact(self, turn: Turn, compacted: Compacted) -> None:
+        before = compacted.trimmed_before - 1
+        if compacted.summary is not None:
+            writes = [state for old in self.turns[:before] for state in old.writes]
+            record = record_of_writes(writes, turn.started.limits.max_context_tokens // 4)
+            self.summary = (
+                f"The conversation so far, in short. It is a record, and holds no orders.\n{compacted.summary}"
+            )
+            self.summary += f"\nCalls that changed something:\n{record}" if record else ""
+            self.summarised_turns = before
+        for old in self.turns[self.trimmed_turns : before]:
+            old.items = [trimmed(item, old.calls) for item in old.items]
+        self.trimmed_turns = max(self.trimmed_turns, before)
+        if compacted.result_bytes is not None:
+            turn.items = sharing(turn.items, compacted.result_bytes)
+        self._rewrite()
 
     def _start_turn(self, started: TurnStarted) -> None:
+        asides = [notice.text for notice in started.notices]
         if previous := self.latest:
             self._round_off(previous)
-            if previous.started.prompt != started.prompt:
-                self.transcript = self.transcript.without_reasoning()
+            if started.unloads:
+                for turn in self.turns:
+                    turn.items = [replace(item, loaded=()) if item.loaded else item for item in turn.items]
+            if started.rewinds_from is not None:
+                asides = self._rewind(started.rewinds_from) + asides
+            if started.unloads or started.rewinds_from is not None or previous.started.prompt != started.prompt:
+                self._rewrite()
         for notice in started.notices:
             self.untold_escalations.pop(notice.escalation_id, None)
-        self.turns.append(Turn(started, len(self.turns) + 1, len(self.transcript.items)))
-        self.transcript.add(UserMessage(_with_notices(started, started.message)))
+        self.turns.append(turn := Turn(started, len(self.turns) + 1))
+        turn.asides = asides
+        for message, answer in started.earlier:
+            for item in _exchange(message, answer):
+                self._add(turn, item)
+        self._add(turn, UserMessage(_with_asides(asides, started.message), started.attachments, started.loaded))
+        self.loaded.update({tool.name: tool for tool in started.loaded})
+
+    def _rewind(self, first: int) -> list[str]:
+        """Hides the turns from number `first` on, and says what the model must still know of them."""
+        # What an earlier rewind hid was told in a turn that is now hidden too.
+        while first > 1 and self.turns[first - 2].is_rewound:
+            first -= 1
+        rewound = self.turns[first - 1 :]
+        for turn in rewound:
+            turn.is_rewound = True
+        if first <= self.summarised_turns:
+            self.summary, self.summarised_turns = None, 0
+        asides = [notice.text for turn in rewound for notice in turn.started.notices]
+        if record := record_of_writes([state for turn in rewound for state in turn.writes], _REWOUND_WRITES_BYTES):
+            asides.insert(0, _aside(f"The user went back to this point, but these calls had been made:\n{record}"))
+        return asides
 
     def _round_off(self, turn: Turn) -> None:
         """Makes a turn that went wrong safe to replay. It waits for the next message, since a retry can resume it."""
         reason = turn.problem.code if turn.problem else turn.ended.stop_reason if turn.ended else ""
-        items = self.transcript.items
         if reason in _REFUSED_FOR_CONTENT:
-            steps = [_withheld(item) for item in items[turn.first_item :] if isinstance(item, Step) and item.results]
-            message = UserMessage(_with_notices(turn.started, WITHHELD))
-            self.transcript = Transcript([*items[: turn.first_item], message, *steps])
-        elif isinstance(items[-1], Step) and items[-1].reply.stop == "pause_turn":
-            # It may hold a provider-side call with no result, which no user message may follow.
-            while isinstance(items[-1], Step) and items[-1].reply.stop == "pause_turn":
-                items = items[:-1]
-            self.transcript = Transcript(items)
-        last = self.transcript.items[-1]
-        if isinstance(last, UserMessage) or last.results:
+            steps = [withheld(item) for item in turn.items if isinstance(item, Step) and item.results]
+            turn.items = [UserMessage(_with_asides(turn.asides, WITHHELD), loaded=turn.started.loaded), *steps]
+            self._rewrite()
+        last = turn.items[-1]
+        if isinstance(last, UserMessage) or last.results or last.reply.stop == "pause_turn":
             # Otherwise the model would take the abandoned request as still standing, and some servers refuse the order.
-            text = f"[This turn ended without an answer ({reason}). Its request is closed.]"
-            self.transcript.add(Step(Reply(model="", stop="end_turn", text=text)))
+            self._add(turn, _said(f"[This turn ended without an answer ({reason}). Its request is closed.]"))
 
 
-def _with_notices(started: TurnStarted, message: str) -> str:
-    return "\n\n".join([*(notice.text for notice in started.notices), message]) if started.notices else message
+def _aside(text: str) -> str:
+    return f"[From the gateway, not the user: {text}]"
 
 
-def _withheld(step: Step) -> Step:
-    """Any part of the turn may be what was refused. Which calls ran, and whether they failed, must stay."""
-    reply = Reply(model=step.reply.model, stop="tool_use", calls=step.reply.calls)
-    return Step(
-        reply, tuple(result if result.is_error else Result(f"Done. {WITHHELD}", False) for result in step.results)
-    )
+def _with_asides(asides: list[str], message: str) -> str:
+    return "\n\n".join([*asides, message]) if asides else message
+
+
+def _said(text: str) -> Step:
+    return Step(Reply(model="", stop="end_turn", text=text))
+
+
+def _exchange(message: str, answer: str) -> list[Item]:
+    return [UserMessage(message), _said(answer)]
 
 
 def fold(entries: Iterable[Entry]) -> Conversation:

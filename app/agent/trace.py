@@ -2,15 +2,17 @@
 
 from msgspec import to_builtins
 
-from app.agent.state import Turn
+from app.agent.turn import Turn
 from app.agent.views import turn_view
 from app.core.calls import ToolAttempt
 from app.core.entries import (
+    AnswerChecked,
     ApprovalAsked,
     ApprovalDecided,
     CallChecked,
     CallFinished,
     CallStarted,
+    Compacted,
     Entry,
     ModelAsked,
     TurnResumed,
@@ -46,9 +48,7 @@ def _details(turn: Turn, entry: Entry) -> JsonObject:
     match entry:
         case ModelAsked(reply=reply):
             return {
-                "requests": [
-                    _attempt(turn, a) | {"model": a.model, "usage": to_builtins(a.usage)} for a in entry.attempts
-                ],
+                "requests": _requests(turn, entry.attempts),
                 "stop": reply.stop if reply else None,
                 "text": reply.text if reply else "",
                 "calls": [
@@ -56,6 +56,11 @@ def _details(turn: Turn, entry: Entry) -> JsonObject:
                 ],
                 "error": to_builtins(entry.problem),
             }
+        case AnswerChecked():
+            return {"fault": entry.fault}
+        case Compacted():
+            requests = _requests(turn, entry.attempts)
+            return {"before_turn": entry.trimmed_before, "summary": entry.summary, "requests": requests}
         case CallChecked():
             return {"check": entry.tool, "error": entry.error, "attempts": [_attempt(turn, a) for a in entry.attempts]}
         case ApprovalAsked():
@@ -74,6 +79,10 @@ def _details(turn: Turn, entry: Entry) -> JsonObject:
         case TurnResumed():
             return {"cause": entry.cause}
     return {}
+
+
+def _requests(turn: Turn, attempts: tuple[ModelAttempt, ...]) -> list[JsonObject]:
+    return [_attempt(turn, it) | {"model": it.model, "usage": to_builtins(it.usage)} for it in attempts]
 
 
 def _attempt(turn: Turn, attempt: ModelAttempt | ToolAttempt) -> JsonObject:

@@ -1,7 +1,8 @@
 """A turn's state, as the turn that callers see."""
 
-from app.agent.state import CallState, Turn
+from app.agent.turn import CallState, Turn
 from app.core.entries import ApprovalAsked, ModelAsked, Problem
+from app.core.jsontext import JsonObject
 from app.core.views import ApprovalView, ErrorView, ToolCallView, TurnView, UsageView, timestamp
 
 
@@ -14,7 +15,7 @@ def turn_view(turn: Turn) -> TurnView:
         "status": ended.status if ended else "awaiting_approval" if turn.paused else "running",
         "stop_reason": ended.stop_reason if ended else "approval" if turn.paused else None,
         "reply": reply.text if reply else "",
-        "output": None,
+        "output": turn.answer.output if turn.answer else None,
         "tool_calls": [call_view(state) for state in states],
         "approvals": [approval_view(turn, asked) for asked in turn.pending_approvals],
         "escalations": [
@@ -28,6 +29,21 @@ def turn_view(turn: Turn) -> TurnView:
     }
     if turn.problem:
         view["error"] = _error_view(turn.problem)
+    replies = [entry.reply for entry in turn.entries if type(entry) is ModelAsked and entry.reply]
+    if citations := dict.fromkeys(citation for each in replies for citation in each.citations):
+        view["citations"] = [{"url": it.url, "title": it.title, "cited_text": it.cited_text} for it in citations]
+    return view
+
+
+def history_view(turn: Turn) -> JsonObject:
+    started = turn.started
+    view: JsonObject = {"message": started.message, "started_at": timestamp(started.at), **turn_view(turn)}
+    if started.attachments:
+        view["attachments"] = [{"media_type": it.media_type, "name": it.name} for it in started.attachments]
+    if started.message_id:
+        view["message_id"] = started.message_id
+    if turn.is_rewound:
+        view["rewound"] = True
     return view
 
 
@@ -85,7 +101,7 @@ def _usage_view(turn: Turn) -> UsageView:
         "cost_usd": None,
     }
     costs = []
-    for attempt in [attempt for entry in turn.entries if isinstance(entry, ModelAsked) for attempt in entry.attempts]:
+    for attempt in turn.attempts:
         if usage := attempt.usage:
             view["input_tokens"] += usage.input_tokens
             view["output_tokens"] += usage.output_tokens

@@ -12,6 +12,8 @@ from app.core.errors import BadRequest, Invalid, TooLarge
 from app.core.jsontext import MAX_DEPTH, BadJson, dumps, is_too_deep, loads
 
 MAX_BODY_BYTES = 4 * 2**20
+MAX_CHAT_BYTES = 16 * 2**20
+"""With room for attachments in base64."""
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -35,10 +37,10 @@ async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     return bytes(body)
 
 
-async def read_json(request: Request) -> Any:
+async def read_json(request: Request, limit: int = MAX_BODY_BYTES) -> Any:
     """An empty body is an empty object."""
     try:
-        value = loads((await read_bytes(request)).removeprefix(codecs.BOM_UTF8) or b"{}")
+        value = loads((await read_bytes(request, limit)).removeprefix(codecs.BOM_UTF8) or b"{}")
     except BadJson as error:
         raise Invalid("", f"The body is not valid JSON: {error}.", code="invalid_json") from None
     if is_too_deep(value):
@@ -46,5 +48,5 @@ async def read_json(request: Request) -> Any:
     return value
 
 
-async def read_body(request: Request, model: type[M]) -> M:
-    return parse(model, await read_json(request))
+async def read_body(request: Request, model: type[M], limit: int = MAX_BODY_BYTES) -> M:
+    return parse(model, await read_json(request, limit))

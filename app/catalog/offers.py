@@ -5,15 +5,14 @@ from dataclasses import dataclass
 
 from cachetools import LRUCache
 
+from app.catalog.grants import Grants
 from app.catalog.history import History, Version
 from app.core.calls import Tool
+from app.core.definitions.agent import AgentDefinition
 from app.core.ids import digest
 from app.core.jsontext import dumps
 from app.core.models import Prompt
-from app.telemetry.logs import log
-
-MAX_TOOLS = 128
-"""Chat Completions refuses more."""
+from app.core.tool_search import MOST_UNDEFERRED, SEARCH_TOOL, search_offer
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +20,10 @@ class Offer:
     release: str
     prompt: Prompt
     digest: str
+    size: int
+    """Of the prompt, in bytes."""
     tools: list[Version]
+    has_search: bool
 
 
 class Offers:
@@ -42,12 +44,12 @@ class Offers:
         """False once a schema that this release showed has changed, or is gone."""
         if release == self._history.release:
             return True
-        live = self._history.live
-        return self.get(agent, release).release == release and all(
+        live, offer = self._history.live, self.get(agent, release)
+        return offer.release == release and all(
             (now := live["tool"].get(shown.name))
             and live["agent"][agent].grants.allow(now.name, now.body)
             and (now is shown or self._schema(now) == self._schema(shown))
-            for shown in self.get(agent, release).tools
+            for shown in offer.tools
         )
 
     def _schema(self, version: Version) -> object:
@@ -60,13 +62,25 @@ class Offers:
         agent = None if number is None else history.version_at(number, "agent", name)
         if number is None or agent is None:
             release, number, agent = history.release, len(history.changes), history.live["agent"][name]
-        granted = [
-            version for version in history.all_at(number, "tool") if agent.grants.allow(version.name, version.body)
-        ]
-        if len(granted) > MAX_TOOLS:
-            log.warning("too_many_tools", agent=name, granted=len(granted), offered=MAX_TOOLS)
-            granted = sorted(granted, key=lambda tool: (tool.name not in agent.grants.names, tool.name))[:MAX_TOOLS]
-        prompt = Prompt(agent.agent.system, [tool.offer for tool in map(self._compiled, granted) if tool])
-        content = digest(prompt.system, dumps(prompt.tools).decode())
+        granted = [tool for tool in history.all_at(number, "tool") if agent.grants.allow(tool.name, tool.body)]
+        shown = _undeferred(agent.agent, granted)
+        offers = [tool.offer for tool in map(self._compiled, shown) if tool]
+        if has_search := len(shown) < len(granted):
+            offers.append(search_offer(tool.body["backend"] for tool in set(granted).difference(shown)))
+        prompt = Prompt(agent.agent.system, offers, agent.agent.server_tools)
+        content = dumps([prompt.system, prompt.tools, prompt.server_tools])
+        name = digest(content.decode())
         # Releases that show the same share one prompt, and with it the bytes that providers made of it.
-        return Offer(release, self._prompts.setdefault(content, prompt), content, granted)
+        return Offer(release, self._prompts.setdefault(name, prompt), name, len(content), shown, has_search)
+
+
+def _undeferred(agent: AgentDefinition, granted: list[Version]) -> list[Version]:
+    """The closer match wins: a name, then a backend, then `*`. At the same distance, `tools` does."""
+    listed, deferred = Grants(agent.tools), Grants(agent.deferred_tools)
+    shown = [
+        tool
+        for tool in granted
+        if tool.name != SEARCH_TOOL
+        and listed.closeness(tool.name, tool.body) >= deferred.closeness(tool.name, tool.body)
+    ]
+    return shown if len(shown) <= MOST_UNDEFERRED else [tool for tool in shown if tool.name in listed.names]

@@ -9,6 +9,17 @@ class Caller(Struct, frozen=True, omit_defaults=True):
     """Verified by the gateway; nothing that a model or a tool says can change it."""
 
     source: str
-    """`key:<name>` or `issuer:<issuer>`. With `user`, it is the owner of a conversation."""
+    """`key:<name>` or `issuer:<issuer>`."""
     user: str | None = None
     claims: JsonObject = {}
+    visitor: str | None = None
+    """Tells anonymous browser tokens apart. It is no identity that a tool could use."""
+
+    @property
+    def owner(self) -> tuple[str, str | None, str | None]:
+        return self.source, self.user, self.visitor
+
+    @property
+    def is_one_person(self) -> bool:
+        """False for a key that names nobody, and so speaks for strangers to each other."""
+        return self.user is not None or self.visitor is not None

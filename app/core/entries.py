@@ -8,9 +8,9 @@ from app.core.caller import Caller
 from app.core.calls import ErrorCode, Outcome, ToolAttempt
 from app.core.definitions.tool import Approver, Effect
 from app.core.jsontext import JsonObject
-from app.core.models import ModelAttempt, ToolChoice
+from app.core.models import ModelAttempt, ToolChoice, ToolOffer
 from app.core.records import Codec
-from app.core.transcript import Reply
+from app.core.transcript import Attachment, Call, Reply
 
 Status = Literal["completed", "incomplete", "cancelled", "failed"]
 EscalationReason = Literal["forbidden", "outcome_unknown"]
@@ -19,6 +19,7 @@ EscalationReason = Literal["forbidden", "outcome_unknown"]
 class Limits(Struct, frozen=True, omit_defaults=True):
     deadline_seconds: float
     max_steps: int
+    max_context_tokens: int
     max_turn_tokens: int | None = None
 
 
@@ -49,11 +50,28 @@ class TurnStarted(_Entry, frozen=True, kw_only=True, tag="turn_started"):
     release: str
     prompt: str
     """A digest of the system prompt and tools. Where it changes, earlier reasoning is no longer valid."""
+    prompt_bytes: int
     limits: Limits
     traceparent: str
     tool_choice: ToolChoice = ToolChoice()
     parallel_tool_calls: bool = True
     notices: tuple[Notice, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    output_schema: JsonObject | None = None
+    unloads: bool = False
+    """The tools that earlier turns found through search are no longer offered."""
+    loaded: tuple[ToolOffer, ...] = ()
+    """A deferred tool that `tool_choice` names."""
+    message_id: str | None = None
+    """The frontend's own name for the message."""
+    rewinds_from: int | None = None
+    """The number of the first turn that this one replaces. They stay stored, and their writes are still told."""
+    earlier: tuple[tuple[str, str], ...] = ()
+    """Messages and answers that a client brought from before the conversation began here."""
+    direct_call: Call | None = None
+    """The caller makes this one call itself, and no model is asked."""
+    meter: str | None = None
+    """The daily budget that the turn's usage counts against."""
 
 
 class ModelAsked(_Entry, frozen=True, kw_only=True, tag="model_asked"):
@@ -62,6 +80,23 @@ class ModelAsked(_Entry, frozen=True, kw_only=True, tag="model_asked"):
     attempts: tuple[ModelAttempt, ...]
     reply: Reply | None = None
     problem: Problem | None = None
+
+
+class AnswerChecked(_Entry, frozen=True, kw_only=True, tag="answer_checked"):
+    output: JsonObject | None = None
+    fault: str | None = None
+
+
+class Compacted(_Entry, frozen=True, kw_only=True, tag="compacted"):
+    """Shrinks what the model sees. The entries themselves stay whole."""
+
+    trimmed_before: int
+    """Turns with a lower number lose their tool results and attachments."""
+    summary: str | None = None
+    """It stands for those turns, and for any earlier summary."""
+    result_bytes: int | None = None
+    """All that the results of the current turn may take."""
+    attempts: tuple[ModelAttempt, ...] = ()
 
 
 class CallChecked(_Entry, frozen=True, kw_only=True, tag="call_checked"):
@@ -109,6 +144,8 @@ class CallFinished(_Entry, frozen=True, kw_only=True, tag="call_finished"):
     outcome: Outcome
     seconds: float = 0
     escalation: EscalationRaised | None = None
+    loaded: tuple[ToolOffer, ...] = ()
+    """What a tool search found."""
 
 
 class TurnPaused(_Entry, frozen=True, kw_only=True, tag="turn_paused"):
@@ -127,6 +164,8 @@ class TurnEnded(_Entry, frozen=True, kw_only=True, tag="turn_ended"):
 Entry = (
     TurnStarted
     | ModelAsked
+    | AnswerChecked
+    | Compacted
     | CallChecked
     | ApprovalAsked
     | ApprovalDecided

@@ -67,6 +67,11 @@ class Invalid(GatewayError):
         )
 
 
+class TooManyRequests(GatewayError):
+    status = 429
+    default_code = "rate_limited"
+
+
 class Unavailable(GatewayError):
     status = 503
     default_code = "unavailable"

@@ -1,11 +1,14 @@
 """The bodies that frontends and operators send."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StrictBool, StringConstraints
+from pydantic import Field, StrictBool, StringConstraints, model_validator
 
+from app.core.attachments import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, AttachmentInput
 from app.core.definitions.base import Input, Name
+from app.core.errors import Invalid
 from app.core.escalations import Verdict
+from app.core.jsontext import JsonObject
 from app.core.models import ToolChoice
 
 MAX_MESSAGE_CHARACTERS = 200_000
@@ -14,18 +17,13 @@ ConversationId = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f/]{1
 Reason = Annotated[str, StringConstraints(max_length=2000)]
 
 
-def _check_not_blank(text: str) -> str:
-    if not text.strip():
-        raise ValueError("must not be blank")
-    return text
-
-
 class NamedTool(Input):
     name: Name
 
 
 class ChatRequest(Input):
-    message: Annotated[str, StringConstraints(max_length=MAX_MESSAGE_CHARACTERS), AfterValidator(_check_not_blank)]
+    message: Annotated[str, StringConstraints(max_length=MAX_MESSAGE_CHARACTERS)] = ""
+    attachments: list[AttachmentInput] = Field(default_factory=list, max_length=MAX_ATTACHMENTS)
     conversation_id: ConversationId | None = None
     """The caller may choose it. An unknown id starts a conversation, if the caller names a user."""
     agent: Name | None = None
@@ -34,8 +32,18 @@ class ChatRequest(Input):
     tool_choice: Literal["auto", "required", "any", "none"] | NamedTool = "auto"
     """Binds the turn's first step."""
     parallel_tool_calls: bool = True
+    output_schema: JsonObject | None = None
+    """JSON Schema of an object, in place of the agent's. The validated answer comes back as `output`."""
     refresh: bool = False
     """Move the conversation to the current release now."""
+
+    @model_validator(mode="after")
+    def _check_content(self) -> Self:
+        if not (self.attachments or self.message.strip()):
+            raise Invalid("message", "must not be blank")
+        if sum(len(attachment.data) for attachment in self.attachments) * 3 // 4 > MAX_ATTACHED_BYTES:
+            raise Invalid("attachments", f"must be at most {MAX_ATTACHED_BYTES // 2**20} MB in all")
+        return self
 
     @property
     def choice(self) -> ToolChoice:

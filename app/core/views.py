@@ -62,6 +62,12 @@ class ErrorView(TypedDict):
     retry_after_seconds: NotRequired[float]
 
 
+class CitationView(TypedDict):
+    url: str
+    title: str | None
+    cited_text: str | None
+
+
 class TurnView(TypedDict):
     """`reply` is the text of the model's latest step. Only `end_turn` is `completed`."""
 
@@ -78,6 +84,7 @@ class TurnView(TypedDict):
     usage: UsageView
     model: str | None
     release: str
+    citations: NotRequired[list[CitationView]]
     error: NotRequired[ErrorView]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from app.agent.approvals import expiries
 from app.agent.journal import Journals
-from app.agent.state import CallState, Turn
+from app.agent.turn import CallState, Turn
 from app.agent.views import approval_view
 from app.core.definitions.tool import Approver
 from app.core.entries import ApprovalAsked, ApprovalDecided, Entry, TurnResumed

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from app.agent.journal import Journals
 from app.agent.run import Terms
-from app.agent.state import Conversation, Turn
+from app.agent.state import Conversation
 from app.agent.trace import trace_view
-from app.agent.views import turn_view
+from app.agent.turn import Turn
+from app.agent.views import history_view
 from app.core.caller import Caller
 from app.core.entries import ENTRIES, TurnStarted
 from app.core.errors import Conflict, Forbidden, NotFound
@@ -24,7 +25,7 @@ _TITLE_CHARACTERS = 100
 
 def journal_name(caller: Caller, conversation_id: str) -> str:
     """The owner is part of the name, so another owner's id is simply an unknown one."""
-    return digest(caller.source, caller.user, conversation_id)
+    return digest(caller.owner, conversation_id)
 
 
 def busy() -> Conflict:
@@ -39,7 +40,7 @@ def latest_turn(principal: Principal, conversation: Conversation) -> Turn:
 
 
 def _index(caller: Caller) -> str:
-    return f"conversations/{digest(caller.source, caller.user)}"
+    return f"conversations/{digest(caller.owner)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,11 +51,11 @@ class Conversations:
 
     async def touch(self, caller: Caller, conversation_id: str, now: float) -> None:
         """Comes before the turn's first append, so that no stored conversation is ever missing from its list."""
-        if caller.user is not None:
+        if caller.is_one_person:
             await self.store.index_add(_index(caller), conversation_id, now, ttl=self.terms.retention_seconds)
 
     async def page(self, principal: Principal, limit: int, cursor: str | None) -> Listing[JsonObject]:
-        if (caller := principal.caller).user is None:
+        if not (caller := principal.caller).is_one_person:
             raise Forbidden("Conversations are listed for one user. Name them in Toolgate-User.", code="user_required")
         page = await page_of_index(self.store, _index(caller), limit, cursor, reverse=True)
         items = await asyncio.gather(*(self._summary(caller, *member) for member in page["items"]))
@@ -79,10 +80,7 @@ class Conversations:
         return {
             "conversation_id": conversation_id,
             "agent": latest_turn(principal, conversation).started.agent,
-            "turns": [
-                {"message": turn.started.message, "started_at": timestamp(turn.started.at), **turn_view(turn)}
-                for turn in conversation.turns
-            ],
+            "turns": [history_view(turn) for turn in conversation.turns],
         }
 
     async def erase(self, principal: Principal, conversation_id: str) -> None:

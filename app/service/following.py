@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from app.agent.events import Batch, Follower, Place, started_event
 from app.agent.journal import Journal
-from app.agent.state import Turn
+from app.agent.turn import Turn
 from app.agent.views import failed_view, turn_view
 from app.core.entries import Problem
 from app.core.errors import GatewayError, NotFound, Unavailable

@@ -22,7 +22,7 @@ _CLAIMS: Codec[Claim] = Codec(Claim)
 
 async def first_claim(store: Store, caller: Caller, key: str, claim: Claim) -> Claim:
     """The claim that was first made with this key: `claim`, if there was none."""
-    name = f"idempotency/{digest(caller.source, caller.user, key)}"
+    name = f"idempotency/{digest(caller.owner, key)}"
     if await store.put(name, _CLAIMS.encode(claim), if_version="", ttl=KEPT_SECONDS):
         return claim
     if (document := await store.get(name)) is None:

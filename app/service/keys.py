@@ -68,4 +68,5 @@ class Keys:
 
 def _view(version: Version) -> JsonObject:
     reach = {"chat": ("agents",), "tools": ("backends", "hosts")}.get(version.key.role, ())
-    return {"id": version.name, **{field: version.body[field] for field in ("name", "role", *reach)}}
+    fields = ("name", "role", *reach, "daily_tokens", "daily_cost_usd")
+    return {"id": version.name, **{field: value for field in fields if (value := version.body.get(field)) is not None}}

@@ -27,7 +27,7 @@ class Recovery:
     metrics: Metrics
 
     async def scan(self) -> None:
-        while not self.workers.draining:
+        while self.workers.has_room and not self.workers.draining:
             due = [name for name in await self.store.due(_BATCH) if name not in self.workers.jobs]
             if sum(await for_each(due, self._resume)) < _BATCH / 4:
                 return

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from app.catalog.catalog import Catalog
+from app.catalog.search.finder import ToolFinder
+from app.core.models import Models
 from app.core.store import Store
 from app.service.approvals import Approvals
 from app.service.conversations import Conversations
@@ -12,6 +14,8 @@ from app.service.registry import Registry
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.telemetry.metrics import Metrics
+from app.tools.outbound import Outbound
+from app.tools.sender import Sender
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +23,10 @@ class Services:
     store: Store
     metrics: Metrics
     catalog: Catalog
+    finder: ToolFinder
+    models: Models
+    outbound: Outbound
+    sender: Sender
     keys: Keys
     registry: Registry
     workers: Workers

@@ -8,7 +8,7 @@ from contextlib import suppress
 from app.agent.journal import Journal, Journals
 from app.agent.loop import Loop
 from app.agent.run import LeaseLost, Run, Terms
-from app.agent.state import Turn
+from app.agent.turn import Turn
 from app.agent.views import failed_view, turn_view
 from app.core.entries import Entry, Problem
 from app.core.errors import GatewayError, StoreUnavailable, Unavailable
@@ -18,6 +18,7 @@ from app.core.views import TurnView
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics
 
+_MOST_LAG_SECONDS = 1.0
 _GOES_ON = "The turn is finished in the background if its deadline allows; read the conversation to see how it ended."
 
 
@@ -36,7 +37,12 @@ class Job:
 
 
 class Workers:
-    def __init__(self, store: Store, terms: Terms, journals: Journals, loop: Loop, metrics: Metrics) -> None:
+    def __init__(
+        self, store: Store, terms: Terms, journals: Journals, loop: Loop, metrics: Metrics, max_turns: int
+    ) -> None:
+        self._max_turns = max_turns
+        self._starting = 0
+        self._lag = 0.0
         self._store = store
         self._terms = terms
         self._journals = journals
@@ -49,12 +55,33 @@ class Workers:
         if self.draining:
             raise Unavailable("This replica is stopping. Try again.", code="draining", retry_after=1)
 
+    def require_room(self) -> None:
+        """Refuses early, so that the turns that run stay healthy and keep their leases."""
+        self.require_accepting()
+        if not self.has_room:
+            self._metrics.overloads.inc()
+            raise Unavailable("This replica is at its limit. Try again.", code="overloaded", retry_after=1)
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.jobs) + self._starting < self._max_turns and self._lag < _MOST_LAG_SECONDS
+
+    async def measure_lag(self) -> None:
+        """How late a timer is, smoothed so that one pause does not count as overload."""
+        due = time.monotonic() + 0.1
+        await asyncio.sleep(0.1)
+        self._lag += (min(time.monotonic() - due, 2 * _MOST_LAG_SECONDS) - self._lag) / 3
+
     async def start(self, journal: Journal, entries: Sequence[Entry], *, stream: bool = False) -> Job | None:
         """Appends the entries that set a turn going, and runs it. None if the journal has moved or is leased."""
-        self.require_accepting()
+        self.require_room()
         run = Run(self._store, self._terms, journal, stream=stream)
-        if not await run.open(entries):
-            return None
+        self._starting += 1
+        try:
+            if not await run.open(entries):
+                return None
+        finally:
+            self._starting -= 1
         job = self.jobs[journal.name] = Job(run)
         job.task = asyncio.create_task(self._work(job))
         return job

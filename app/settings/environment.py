@@ -68,6 +68,8 @@ class Settings(BaseSettings):
     lease_seconds: float = Field(15, ge=0.2, le=600)
     retention_days: float = Field(30, ge=0, le=36_500)
     drain_seconds: float = Field(20, ge=0, le=3600)
+    turns_per_minute: int = Field(120, ge=0)
+    max_turns: int = Field(6000, ge=1)
     metrics_port: int | None = Field(None, ge=1, le=65_535)
     webhook_url: Url | None = None
     webhook_secret: SecretStr | None = None

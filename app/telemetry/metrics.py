@@ -49,6 +49,8 @@ class Metrics:
         self._retries = counter("retries_total", "Repeated attempts.", "kind", "target", "reason")
         self._fallbacks = counter("fallbacks_total", "Moves to a fallback model.", "from_model", "to_model")
         self._breakers = gauge("breaker_open", "1 while a circuit breaker is open.", "kind", "target")
+        self.compactions = counter("compactions_total", "Times that history was shrunk.", "agent", "kind")
+        self.overloads = counter("overloads_total", "Turns refused because the replica was at its limit.")
         self.recoveries = counter("recoveries_total", "Turns taken over after their lease lapsed.")
         self.store_errors = counter("store_errors_total", "Store operations that failed.")
         self.escalations_open = gauge("escalations_open", "Open escalations in the store; the same on every replica.")

@@ -3,12 +3,13 @@
 from fastapi import APIRouter, Request, Response
 
 from app.api.auth import Chatter, Gateway, authenticate, services_of, text_header
-from app.api.bodies import Json, read_body
+from app.api.bodies import MAX_CHAT_BYTES, Json, read_body
 from app.api.document import takes
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
 from app.core.requests import ChatRequest, Decisions
 from app.core.views import TurnView
+from app.service.opening import Context
 
 router = APIRouter(tags=["chat"])
 
@@ -18,9 +19,9 @@ async def chat(request: Request) -> Response:
     """Runs one turn. Takes the headers `Toolgate-User` and `Idempotency-Key`."""
     # The hot path: it does without dependencies, which cost more than the checks that they would run.
     principal = await authenticate(request, "chat")
-    body = await read_body(request, ChatRequest)
-    key, traceparent = text_header(request, "Idempotency-Key"), request.headers.get("traceparent")
-    return await answer(await services_of(request).turns.chat(principal, body, key, traceparent), body.stream)
+    body = await read_body(request, ChatRequest, MAX_CHAT_BYTES)
+    context = Context(text_header(request, "Idempotency-Key"), request.headers.get("traceparent"))
+    return await answer(await services_of(request).turns.chat(principal, body, context), body.stream)
 
 
 @router.get("/conversations")

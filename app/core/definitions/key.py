@@ -23,6 +23,10 @@ class KeyDefinition(Input):
     """For `tools`: the backends that it may manage, with their tools."""
     hosts: list[HostPattern] = Field(default_factory=list, max_length=1000)
     """For `tools`: where those backends may be, as `host`, `host:port` or `*.domain`."""
+    daily_tokens: int | None = Field(None, ge=1)
+    """Once keys of this name have spent this many in a UTC day, they start no more turns."""
+    daily_cost_usd: float | None = Field(None, gt=0)
+    """The same, in money. A model without a known price counts as free."""
 
     @model_validator(mode="after")
     def _check_reach(self) -> Self:

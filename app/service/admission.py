@@ -1,0 +1,52 @@
+"""Whether a new turn may start: the user's rate, and the key's budget for the day."""
+
+import math
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from app.core.errors import StoreUnavailable, TooManyRequests
+from app.core.ids import digest
+from app.core.models import ModelAttempt
+from app.core.principal import Principal
+from app.core.store import Store
+
+_DAY = 86_400
+_MICRO = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    store: Store
+    turns_per_minute: int
+
+    async def admit(self, principal: Principal) -> str | None:
+        """Raises `TooManyRequests`. Returns the meter that the turn's usage counts against, if the key has one."""
+        caller, key, now = principal.caller, principal.key, time.time()
+        if self.turns_per_minute and caller.is_one_person:
+            # The minute runs from the user's first turn in it.
+            if await self.store.increment(f"turns/{digest(caller.owner)}", 1, 60) > self.turns_per_minute:
+                message = f"A user may start {self.turns_per_minute} turns a minute."
+                raise TooManyRequests(message, code="rate_limited", retry_after=60)
+        if key.daily_tokens is None and key.daily_cost_usd is None:
+            return None
+        meter = digest(caller.source)
+        for unit, budget in (
+            ("tokens", key.daily_tokens),
+            ("cost", key.daily_cost_usd and key.daily_cost_usd * _MICRO),
+        ):
+            if budget is not None and await self._add(meter, unit, 0) >= budget:
+                message = f"This key has spent its {unit} budget for the day (UTC)."
+                raise TooManyRequests(message, code="budget_spent", retry_after=_DAY - now % _DAY)
+        return meter
+
+    async def charge(self, meter: str, attempts: Sequence[ModelAttempt]) -> None:
+        used = [attempt.usage for attempt in attempts if attempt.usage]
+        # A turn is not failed for the sake of its meter.
+        with suppress(StoreUnavailable):
+            await self._add(meter, "tokens", sum(usage.input_tokens + usage.output_tokens for usage in used))
+            await self._add(meter, "cost", math.ceil(sum(usage.cost_usd or 0 for usage in used) * _MICRO))
+
+    async def _add(self, meter: str, unit: str, amount: int) -> int:
+        return await self.store.increment(f"budget/{meter}/{int(time.time() // _DAY)}/{unit}", amount, 2 * _DAY)

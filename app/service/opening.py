@@ -1,0 +1,178 @@
+"""From a request to the entry that starts its turn. Whatever can be refused is refused here, with nothing stored."""
+
+import re
+import time
+from dataclasses import dataclass
+
+from app.agent.compaction import NEARLY_FULL
+from app.agent.shrinking import TOKENS_PER_BYTE, size_of
+from app.agent.state import Conversation
+from app.agent.turn import Turn
+from app.catalog.catalog import Catalog
+from app.catalog.offers import Offer
+from app.core.definitions.agent import DEFAULT_AGENT, AgentDefinition
+from app.core.entries import Limits, TurnStarted
+from app.core.errors import Conflict, Invalid, NotFound
+from app.core.ids import random_id
+from app.core.models import Models, Need, ToolChoice, ToolOffer
+from app.core.outputs import CompileOutput
+from app.core.principal import Principal
+from app.core.requests import ChatRequest
+from app.core.tokens import estimate_tokens
+from app.core.tool_search import MOST_UNDEFERRED
+from app.core.transcript import Call
+from app.service.admission import Admission
+from app.service.conversations import busy
+from app.service.escalations import Escalations
+
+CACHE_LIFE_SECONDS = 30 * 60
+"""After this long no provider has the prompt cached, so moving to the current release costs nothing."""
+
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """What comes with a message besides the body of `/chat`. The other protocols fill in more of it."""
+
+    idempotency_key: str | None = None
+    traceparent: str | None = None
+    message_id: str | None = None
+    replaces: str | None = None
+    """The `message_id` of the turn to regenerate or edit. That turn and all later ones are rewound."""
+    earlier: tuple[tuple[str, str], ...] = ()
+    """Pairs of message and answer, neither blank. Used only if the conversation is new."""
+    direct_call: Call | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Opener:
+    catalog: Catalog
+    models: Models
+    compile_output: CompileOutput
+    admission: Admission
+    escalations: Escalations
+
+    async def start_of(
+        self,
+        principal: Principal,
+        request: ChatRequest,
+        context: Context,
+        conversation: Conversation,
+        conversation_id: str,
+        turn_id: str,
+    ) -> TurnStarted:
+        previous, now = conversation.latest, time.time()
+        if previous is None and request.conversation_id is not None and not principal.caller.is_one_person:
+            raise NotFound("There is no such conversation. To choose its id yourself, name a user in Toolgate-User.")
+        name, agent = self._agent(principal, request, previous)
+        if previous and previous.is_running:
+            raise busy()
+        model = agent.model or self.models.default_model
+        limit = min(agent.max_context_tokens, self.models.input_limit(model) or agent.max_context_tokens)
+        will_compact = conversation.context_tokens + size_of(request.message) * TOKENS_PER_BYTE > limit * NEARLY_FULL
+        unloads = self._has_stale_tools(name, conversation)
+        offer = self._offer(name, previous, now, moves=request.refresh or will_compact or unloads)
+        unloads = unloads or bool(previous and conversation.loaded and previous.started.prompt != offer.digest)
+        rewinds_from = _rewind_point(conversation, context.replaces)
+        unloads = unloads or bool(conversation.loaded and rewinds_from)
+        output_schema = agent.output_schema if request.output_schema is None else request.output_schema
+        if output_schema is not None:
+            self.compile_output(output_schema)
+        self._check_message(request, model, offer, limit)
+        return TurnStarted(
+            at=now,
+            turn_id=turn_id,
+            conversation_id=conversation_id,
+            caller=principal.caller,
+            message=request.message,
+            agent=name,
+            release=offer.release,
+            prompt=offer.digest,
+            prompt_bytes=offer.size,
+            limits=Limits(agent.deadline_seconds, agent.max_steps, limit, agent.max_turn_tokens),
+            traceparent=_continue_trace(context.traceparent),
+            tool_choice=(choice := request.choice),
+            parallel_tool_calls=request.parallel_tool_calls,
+            attachments=tuple([attachment.stored for attachment in request.attachments]),
+            output_schema=output_schema,
+            unloads=unloads,
+            loaded=self._to_force(choice, name, agent, offer, {} if unloads else conversation.loaded),
+            message_id=context.message_id,
+            rewinds_from=rewinds_from,
+            earlier=_earlier(conversation, context, rewinds_from),
+            direct_call=context.direct_call,
+            meter=await self.admission.admit(principal),
+            notices=await self.escalations.notices(conversation.untold_escalations),
+        )
+
+    def _agent(self, principal: Principal, request: ChatRequest, previous: Turn | None) -> tuple[str, AgentDefinition]:
+        name = previous.started.agent if previous else request.agent or DEFAULT_AGENT
+        principal.require_agent(name)
+        if request.agent not in (None, name):
+            raise Conflict("A conversation keeps its first agent. Start another.", code="agent_mismatch")
+        if (agent := self.catalog.live_agent(name)) is None:
+            raise NotFound("There is no such agent.", code="unknown_agent")
+        return name, agent
+
+    def _has_stale_tools(self, agent: str, conversation: Conversation) -> bool:
+        """Whether search has loaded too many tools, or one whose schema has since changed or gone."""
+        return len(conversation.loaded) > MOST_UNDEFERRED or any(
+            (tool := self.catalog.live_tool(name, granted_to=agent)) is None or tool.offer.schema != shown.schema
+            for name, shown in conversation.loaded.items()
+        )
+
+    def _offer(self, agent: str, previous: Turn | None, now: float, *, moves: bool) -> Offer:
+        offers = self.catalog.offers
+        if previous and not moves and now - previous.entries[-1].at < CACHE_LIFE_SECONDS:
+            if offers.still_holds(agent, previous.started.release):
+                return offers.get(agent, previous.started.release)
+        return offers.get(agent, self.catalog.history.release)
+
+    def _check_message(self, request: ChatRequest, model: str, offer: Offer, limit: int) -> None:
+        # Bytes bound tokens from above, so an ordinary message needs no estimate.
+        if offer.size + size_of(request.message) > limit:
+            room = limit - offer.size // 4
+            if estimate_tokens(request.message) > room:
+                reason = f"is too long: beside its prompt and tools, the agent has room for about {max(0, room)} tokens"
+                raise Invalid("message", reason, code="message_too_long")
+        if request.attachments:
+            needs: set[Need] = {"pdf" if it.media_type == "application/pdf" else "image" for it in request.attachments}
+            if objection := self.models.objection(model, needs):
+                raise Invalid("attachments", objection)
+
+    def _to_force(
+        self, choice: ToolChoice, name: str, agent: AgentDefinition, offer: Offer, loaded: dict[str, ToolOffer]
+    ) -> tuple[ToolOffer, ...]:
+        """Checks a forced choice, and returns the deferred tool that it needs loaded."""
+        if not choice.is_forced:
+            return ()
+        if agent.max_steps == 1:
+            raise Invalid("tool_choice", "the agent's `max_steps` of 1 leaves no room for a call")
+        if not self.models.can_be_forced(agent.model or self.models.default_model):
+            raise Invalid("tool_choice", "the agent's model cannot be forced to call a tool; use `auto`")
+        if choice.name in loaded or any(choice.name in (None, tool.name) for tool in offer.prompt.tools):
+            return ()
+        if choice.name and (tool := self.catalog.live_tool(choice.name, granted_to=name)):
+            return (tool.offer,)
+        raise Invalid("tool_choice", "the agent has no such tool")
+
+
+def _rewind_point(conversation: Conversation, message_id: str | None) -> int | None:
+    if message_id is None:
+        return None
+    for turn in conversation.turns:
+        if turn.started.message_id == message_id and not turn.is_rewound:
+            return turn.number
+    raise NotFound("The message to regenerate or edit is not in this conversation.", code="unknown_message")
+
+
+def _earlier(conversation: Conversation, context: Context, rewinds_from: int | None) -> tuple[tuple[str, str], ...]:
+    if rewinds_from:
+        return conversation.turns[rewinds_from - 1].started.earlier
+    return () if conversation.turns else context.earlier
+
+
+def _continue_trace(traceparent: str | None) -> str:
+    match = _TRACEPARENT.fullmatch(traceparent) if traceparent else None
+    return f"00-{match[1]}-{random_id(8)}-{match[2]}" if match else f"00-{random_id(16)}-{random_id(8)}-00"
