@@ -24,11 +24,9 @@ class Admission:
     async def admit(self, principal: Principal) -> str | None:
         """Raises `TooManyRequests`. Returns the meter that the turn's usage counts against, if the key has one."""
         caller, key, now = principal.caller, principal.key, time.time()
-        if self.turns_per_minute and caller.is_one_person:
-            # The minute runs from the user's first turn in it.
-            if await self.store.increment(f"turns/{digest(caller.owner)}", 1, 60) > self.turns_per_minute:
-                message = f"A user may start {self.turns_per_minute} turns a minute."
-                raise TooManyRequests(message, code="rate_limited", retry_after=60)
+        most = self.turns_per_minute if caller.is_one_person else 0
+        if most and await self.store.increment(f"turns/{digest(caller.owner, now // 60)}", 1, 60) > most:
+            raise TooManyRequests(f"A user may start {most} turns a minute.", retry_after=60 - now % 60)
         if key.daily_tokens is None and key.daily_cost_usd is None:
             return None
         meter = digest(caller.source)

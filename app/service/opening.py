@@ -124,9 +124,9 @@ class Opener:
 
     def _offer(self, agent: str, previous: Turn | None, now: float, *, moves: bool) -> Offer:
         offers = self.catalog.offers
-        if previous and not moves and now - previous.entries[-1].at < CACHE_LIFE_SECONDS:
-            if offers.still_holds(agent, previous.started.release):
-                return offers.get(agent, previous.started.release)
+        is_cached = previous is not None and now - previous.entries[-1].at < CACHE_LIFE_SECONDS
+        if previous and is_cached and not moves and offers.still_holds(agent, previous.started.release):
+            return offers.get(agent, previous.started.release)
         return offers.get(agent, self.catalog.history.release)
 
     def _check_message(self, request: ChatRequest, model: str, offer: Offer, limit: int) -> None:
