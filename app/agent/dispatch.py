@@ -210,7 +210,7 @@ class Dispatcher:
 
 def _fingerprint(call: PreparedCall, backend: Backend) -> str:
     definition = call.tool.definition
-    options = {"backend", "http", "effect", "approval", "input_schema"}
+    options = {"backend", "http", "mcp", "effect", "approval", "input_schema"}
     request = definition.model_dump(mode="json", include=options, exclude_defaults=True)
     return digest(request, mask_url(backend.definition.base_url), call.arguments)
 

@@ -18,6 +18,7 @@ WITHHELD = "[Left out, because the model's provider refused it.]"
 _TRIMMED = "[An old result, left out to save room. Call the tool again if it is needed.]"
 _CUT = " [... cut to fit the model's context]"
 _SHORT = 240
+_ERROR_CODE_BYTES = 40
 _ATTACHMENT_BYTES = 4000
 
 
@@ -44,7 +45,7 @@ def sharing(items: Sequence[Item], size: int) -> list[Item]:
     """Cuts the longest results to one length, so that all of them together take about `size` bytes."""
     sizes = sorted(size_of(result.content) for item in items if isinstance(item, Step) for result in item.results)
     for index, each in enumerate(sizes):
-        if each > (share := max(_SHORT, size // (len(sizes) - index))):
+        if each > (share := max(_ERROR_CODE_BYTES, size // (len(sizes) - index))):
             return [_with_results_cut(item, share) for item in items]
         size -= each
     return list(items)
