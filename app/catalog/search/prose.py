@@ -1,0 +1,59 @@
+"""What a definition says in words: what the tool is for, what it is not for, and its parameters."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from app.core.jsontext import JsonObject
+
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；\n])")
+_EXCLUSION = re.compile(
+    r"""
+    \b(?: (?:do\ not|don['’]?t|never|must\ not|should\ not|shouldn['’]t|cannot|can['’]t|not\ to)
+          \ (?:be\ )?(?:use|used|call|called|invoke|invoked)\b
+        | not\ (?:(?:meant|intended|suitable|designed|used)\ (?:for|to)|for)\b | never\ for\b | avoid\ (?:using|for)\b
+        | (?:does\ not|doesn['’]t)\ (?:cover|handle|search)\b
+        | nicht\ (?:f(?:ü|ue)r|geeignet|gedacht)\b | nie(?:mals)?\ f(?:ü|ue)r\b
+        | (?:nicht|nie|niemals)\ (?:\S+\ ){0,8}?(?:verwende|benutze|nutze|aufrufe|einsetze|verwendet|genutzt)n?\b
+        | (?:verwende|benutze|nutze)n?\ (?:\S+\ ){0,4}?(?:nicht|nie|niemals)\b
+        | ne\ (?:pas|jamais)\ (?:l['’])?utiliser | no\ (?:lo\ )?(?:usar|uses?\ para|utilizar|utilices?)\b )
+    | (?:不要|请勿|請勿|切勿|不得|不可|不能|不应|不應|禁止|别|勿)[^，。；]{0,12}?用 | 不[适適]?用[于於来來] | 不[适適]合
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_REDIRECTION = re.compile(
+    r"\b(?:use|call|prefer)\b.{1,100}\binstead\b(?! of)|\binstead,? (?:use|call)\b|\bstattdessen\b|改用", re.IGNORECASE
+)
+_BRANCHES = ("items", "prefixItems", "allOf", "anyOf", "oneOf", "additionalProperties")
+
+
+def split_description(description: str) -> tuple[str, str]:
+    """What the tool is for, and what it is not for. The second must not make it a match."""
+    purpose, exclusions = [], []
+    for sentence in _SENTENCE_END.split(description):
+        found = _EXCLUSION.search(sentence)
+        cut = found.start() if found else 0 if _REDIRECTION.search(sentence) else len(sentence)
+        purpose.append(sentence[:cut])
+        exclusions.append(sentence[cut:])
+    return " ".join(purpose).strip(), " ".join(exclusions).strip()
+
+
+def definitions_of(schema: JsonObject) -> JsonObject:
+    """By the last part of a `$ref`."""
+    groups = (schema.get("definitions"), schema.get("$defs"))
+    return {name: member for group in groups if isinstance(group, dict) for name, member in group.items()}
+
+
+def parameters_of(schema: JsonObject) -> Iterator[tuple[str, JsonObject]]:
+    """Every named property, outer ones first."""
+    pending: list[Any] = [schema, *definitions_of(schema).values()]
+    for node in pending:
+        if isinstance(node, list):
+            pending += node
+        elif isinstance(node, dict):
+            properties = node.get("properties")
+            for name, member in properties.items() if isinstance(properties, dict) else ():
+                if isinstance(member, dict):
+                    yield name, member
+                    pending.append(member)
+            pending += [node[keyword] for keyword in _BRANCHES if keyword in node]
