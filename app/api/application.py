@@ -8,7 +8,7 @@ from starlette.types import StatelessLifespan
 
 from app.api.document import build_document
 from app.api.problems import handle_errors
-from app.api.routes import chat, discovery, health, imports, keys, operators, registry, releases
+from app.api.routes import chat, discovery, health, imports, keys, operators, protocols, registry, releases
 
 
 def build_api(lifespan: StatelessLifespan[FastAPI]) -> FastAPI:
@@ -25,7 +25,7 @@ def build_api(lifespan: StatelessLifespan[FastAPI]) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     # In the order in which they are tried: /chat first, and /tools/search before /tools/{name}.
-    for module in (chat, health, discovery, imports, registry, releases, keys, operators):
+    for module in (chat, protocols, health, discovery, imports, registry, releases, keys, operators):
         app.include_router(module.router)
     handle_errors(app)
     app.openapi = cache(partial(build_document, app))  # type: ignore[method-assign]
