@@ -19,13 +19,16 @@ from app.providers.gateway import ModelGateway
 from app.service import recovery, webhooks
 from app.service.admission import Admission
 from app.service.approvals import ApprovalQueue, Approvals
+from app.service.authentication import Authenticator
 from app.service.chores import every, in_background
 from app.service.conversations import Conversations
 from app.service.escalations import Escalations
+from app.service.issuer import Issuer, IssuerSettings
 from app.service.keys import Keys
 from app.service.opening import Opener
 from app.service.registry import Registry
 from app.service.services import Services
+from app.service.tokens import BrowserTokens
 from app.service.tool_search import ToolSearch
 from app.service.turns import Turns
 from app.service.workers import Workers
@@ -51,7 +54,7 @@ def create_app(settings: Settings, endpoints: Mapping[str, EndpointDefinition] |
             )
             yield
 
-    return build_api(lifespan)
+    return build_api(lifespan, settings.cors_origins)
 
 
 async def _open_services(
@@ -80,6 +83,8 @@ async def _open_services(
     turns = Turns(
         store, journals, workers, Opener(catalog, models, compile_output, admission, escalations), conversations
     )
+    keys = Keys(catalog, credentials.admin_key)
+    tokens = BrowserTokens(keys, credentials.encryption_keys)
     services = Services(
         store=store,
         metrics=metrics,
@@ -88,7 +93,9 @@ async def _open_services(
         models=models,
         outbound=outbound,
         sender=sender,
-        keys=Keys(catalog, credentials.admin_key),
+        keys=keys,
+        tokens=tokens,
+        authenticator=Authenticator(catalog, keys, tokens, _issuer(settings, outbound)),
         registry=Registry(catalog, models),
         workers=workers,
         turns=turns,
@@ -114,3 +121,13 @@ def _webhook_target(settings: Settings) -> webhooks.WebhookTarget | None:
     if settings.webhook_url and settings.webhook_secret:
         return webhooks.WebhookTarget(settings.webhook_url, webhook_key(settings.webhook_secret))
     return None
+
+
+def _issuer(settings: Settings, outbound: Outbound) -> Issuer | None:
+    if not (settings.jwt_issuer and settings.jwt_audience):
+        return None
+    secret = settings.jwt_secret.get_secret_value() if settings.jwt_secret else None
+    trusted = IssuerSettings(
+        settings.jwt_issuer, settings.jwt_audience, settings.jwt_agents, secret, settings.jwt_jwks_url
+    )
+    return Issuer(trusted, outbound)

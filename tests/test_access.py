@@ -10,6 +10,7 @@ from tests.simulator import Call
 ROLES_BY_FIRST_SEGMENT = {
     "chat": {"chat"},
     "conversations": {"chat"},
+    "tokens": {"chat"},
     "backends": {"tools"},
     "tools": {"tools"},
     "agents": set(),

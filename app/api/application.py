@@ -1,17 +1,19 @@
 """The routes, put together."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from starlette.types import StatelessLifespan
 
+from app.api.cors import ChatCors
 from app.api.document import build_document
 from app.api.problems import handle_errors
 from app.api.routes import chat, discovery, health, imports, keys, operators, protocols, registry, releases
 
 
-def build_api(lifespan: StatelessLifespan[FastAPI]) -> FastAPI:
+def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str]) -> FastAPI:
     app = FastAPI(
         title="Toolgate",
         summary="A tool-calling gateway.",
@@ -28,5 +30,7 @@ def build_api(lifespan: StatelessLifespan[FastAPI]) -> FastAPI:
     for module in (chat, protocols, health, discovery, imports, registry, releases, keys, operators):
         app.include_router(module.router)
     handle_errors(app)
+    if cors_origins:
+        app.add_middleware(ChatCors, cors_origins)
     app.openapi = cache(partial(build_document, app))  # type: ignore[method-assign]
     return app

@@ -1,6 +1,5 @@
 """From a request's headers to who is calling."""
 
-import re
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 
@@ -9,9 +8,8 @@ from fastapi import Depends, Request
 from app.core.definitions.key import Role
 from app.core.errors import Invalid, Unauthenticated
 from app.core.principal import Principal
+from app.core.requests import USER_PATTERN
 from app.service.services import Services
-
-_HEADER_TEXT = re.compile(r"[^\x00-\x1f\x7f\ufffd]{1,256}")
 
 
 def services_of(request: Request) -> Services:
@@ -25,7 +23,7 @@ def text_header(request: Request, name: str) -> str | None:
     if not any(values):
         return None
     text = values[0].encode("latin-1").decode(errors="replace").strip(" \t")
-    if len(values) > 1 or not _HEADER_TEXT.fullmatch(text):
+    if len(values) > 1 or not USER_PATTERN.fullmatch(text):
         raise Invalid(name, "must be given once, as at most 256 characters of UTF-8 text")
     return text
 
@@ -35,7 +33,7 @@ async def authenticate(request: Request, *roles: Role) -> Principal:
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not (key := key.strip()):
         raise Unauthenticated("Send a key as `Authorization: Bearer <key>`.")
-    principal = await services_of(request).keys.authenticate(key, text_header(request, "Toolgate-User"))
+    principal = await services_of(request).authenticator.authenticate(key, text_header(request, "Toolgate-User"))
     principal.require(*roles)
     return principal
 

@@ -13,6 +13,8 @@ class Principal:
     key: KeyDefinition
     key_id: str
     caller: Caller
+    is_end_user: bool = False
+    """It came with a token. `key` then says only what that token may do."""
 
     @property
     def label(self) -> str:

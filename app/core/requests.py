@@ -1,5 +1,6 @@
 """The bodies that frontends and operators send."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StringConstraints, model_validator
@@ -12,6 +13,7 @@ from app.core.jsontext import JsonObject
 from app.core.models import ToolChoice
 
 MAX_MESSAGE_CHARACTERS = 200_000
+USER_PATTERN = re.compile(r"[^\x00-\x1f\x7f\ufffd\ud800-\udfff]{1,256}")
 
 ConversationId = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f/]{1,128}$")]
 Reason = Annotated[str, StringConstraints(max_length=2000)]
@@ -71,3 +73,13 @@ class ResolveRequest(Input):
     outcome: Verdict = "unknown"
     """Whether the call took effect. The model is told this and the note in the conversation's next turn."""
     note: Reason | None = None
+
+
+class TokenRequest(Input):
+    user: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f\x7f]{1,256}$")] | None = None
+    """Default: the one in `Toolgate-User`. Without either, the token stands for one anonymous visitor."""
+    claims: JsonObject = Field(default_factory=dict)
+    """For tools that `bind` them. The browser can read them."""
+    ttl_seconds: int = Field(3600, ge=1, le=30 * 86_400)
+    agents: list[Name] | None = Field(None, max_length=50)
+    """Default: the key's."""

@@ -9,13 +9,14 @@ from app.catalog.draft import Draft
 from app.catalog.history import Edit, Version
 from app.core.caller import Caller
 from app.core.definitions.key import KeyDefinition
-from app.core.errors import NotFound, Unauthenticated
+from app.core.errors import NotFound
 from app.core.ids import random_id
 from app.core.jsontext import JsonObject
 from app.core.paging import Listing, page_of_names
 from app.core.principal import Principal
 
 _FIRST_ADMIN = KeyDefinition(name="admin", role="admin")
+_FIRST_ID = "first"
 
 
 def _hash(key: str) -> str:
@@ -28,17 +29,21 @@ class Keys:
         self._catalog = catalog
         self._admin_hash = _hash(admin_key)
 
-    async def authenticate(self, key: str, user: str | None) -> Principal:
-        """Also brings the registry up to date, so a revocation or any other change holds from the next request."""
-        await self._catalog.sync()
+    def recognise(self, key: str, user: str | None) -> Principal | None:
         hashed = _hash(key)
         if version := self._catalog.history.keys_by_hash.get(hashed):
             definition, key_id = version.key, version.name
         elif hmac.compare_digest(hashed, self._admin_hash):
-            definition, key_id = _FIRST_ADMIN, "first"
+            definition, key_id = _FIRST_ADMIN, _FIRST_ID
         else:
-            raise Unauthenticated("The key is unknown or revoked.")
+            return None
         return Principal(definition, key_id, Caller(f"key:{definition.name}", user))
+
+    def by_id(self, key_id: str) -> tuple[KeyDefinition, str] | None:
+        """A key that is not revoked, and its hash."""
+        if version := self._catalog.history.live["key"].get(key_id):
+            return version.key, version.edit.secret
+        return (_FIRST_ADMIN, self._admin_hash) if key_id == _FIRST_ID else None
 
     async def create(self, principal: Principal, definition: KeyDefinition) -> JsonObject:
         key = f"tg_{secrets.token_urlsafe(32)}"

@@ -7,10 +7,12 @@ from app.catalog.search.finder import ToolFinder
 from app.core.models import Models
 from app.core.store import Store
 from app.service.approvals import Approvals
+from app.service.authentication import Authenticator
 from app.service.conversations import Conversations
 from app.service.escalations import Escalations
 from app.service.keys import Keys
 from app.service.registry import Registry
+from app.service.tokens import BrowserTokens
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.telemetry.metrics import Metrics
@@ -28,6 +30,8 @@ class Services:
     outbound: Outbound
     sender: Sender
     keys: Keys
+    tokens: BrowserTokens
+    authenticator: Authenticator
     registry: Registry
     workers: Workers
     turns: Turns

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,11 +11,11 @@ from cryptography.fernet import Fernet
 from dotenv import dotenv_values
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from app.core.definitions.agent import ModelName
+from app.core.definitions.agent import DEFAULT_AGENT, ModelName
 from app.core.definitions.backend import HeaderSecret, Url
-from app.core.definitions.base import describe
+from app.core.definitions.base import Name, describe
 from app.core.errors import StartupError
 
 PREFIX = "TOOLGATE_"
@@ -37,6 +38,17 @@ def webhook_key(secret: SecretStr) -> bytes:
     if len(key) < 16:
         raise ValueError("must be `whsec_` and at least 16 bytes in base64; `toolgate secrets` makes one")
     return key
+
+
+def _split(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def _origin(text: str) -> str:
+    """As a browser sends it: in lower case, with no path and no default port."""
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/?#*@]+", origin := text.lower().removesuffix("/")):
+        raise ValueError("must be origins such as https://shop.example, with no path or wildcard")
+    return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
 
 
 def _vendor(name: str) -> Any:
@@ -71,6 +83,13 @@ class Settings(BaseSettings):
     turns_per_minute: int = Field(120, ge=0)
     max_turns: int = Field(6000, ge=1)
     metrics_port: int | None = Field(None, ge=1, le=65_535)
+    config: Path | None = None
+    jwt_issuer: str | None = None
+    jwt_audience: str | None = None
+    jwt_jwks_url: Url | None = None
+    jwt_secret: Annotated[SecretStr, Field(min_length=32)] | None = None
+    jwt_agents: Annotated[list[Name], NoDecode, BeforeValidator(_split)] = [DEFAULT_AGENT]
+    cors_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], NoDecode, BeforeValidator(_split)] = []
     webhook_url: Url | None = None
     webhook_secret: SecretStr | None = None
     embedding_model: str | None = None
@@ -83,6 +102,13 @@ class Settings(BaseSettings):
                 webhook_key(self.webhook_secret or SecretStr(""))
             except ValueError as error:
                 raise ValueError(f"{PREFIX}WEBHOOK_SECRET: {error}") from None
+        return self
+
+    @model_validator(mode="after")
+    def _check_jwt(self) -> Self:
+        given = (self.jwt_issuer, self.jwt_audience, self.jwt_jwks_url or self.jwt_secret)
+        if (any(given) and not all(given)) or (self.jwt_jwks_url and self.jwt_secret):
+            raise ValueError(f"{PREFIX}JWT_ISSUER, _AUDIENCE, and one of _JWKS_URL and _SECRET must be set together")
         return self
 
     @property
@@ -99,7 +125,7 @@ def load_settings(env_file: Path | None = Path(".env"), **overrides: Any) -> Set
         raise StartupError(f"{env_file} is not UTF-8. Save it again in that encoding.") from None
     except ValidationError as error:
         field, reason = describe(error.errors(include_input=False)[0])
-        variable = field if field.isupper() else PREFIX + field.upper()
+        variable = field if field.isupper() else PREFIX + field.partition(".")[0].upper()
         raise StartupError(f"{variable}: {reason}" if field else reason) from None
 
 

@@ -7,7 +7,7 @@ from app.api.bodies import MAX_CHAT_BYTES, Json, read_body
 from app.api.document import takes
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
-from app.core.requests import ChatRequest, Decisions
+from app.core.requests import ChatRequest, Decisions, TokenRequest
 from app.core.views import TurnView
 from app.service.opening import Context
 
@@ -22,6 +22,13 @@ async def chat(request: Request) -> Response:
     body = await read_body(request, ChatRequest, MAX_CHAT_BYTES)
     context = Context(text_header(request, "Idempotency-Key"), request.headers.get("traceparent"))
     return await answer(await services_of(request).turns.chat(principal, body, context), body.stream)
+
+
+@router.post("/tokens", status_code=201, openapi_extra=takes(TokenRequest))
+async def create_token(principal: Chatter, gateway: Gateway, request: Request) -> Response:
+    """A token for one browser. It can only chat, and it ends with the key that made it."""
+    created = gateway.tokens.issue(principal, await read_body(request, TokenRequest))
+    return Json(created, 201, {"Cache-Control": "no-store"})
 
 
 @router.get("/conversations")
