@@ -40,9 +40,10 @@ async def test_every_route_is_closed_to_all_but_its_roles(gateway):
         problem(await gateway.http.request(method, path), 401)
         problem(await gateway.with_key("tg_unknown").request(method, path), 401)
         for role, client in clients.items():
-            status = (await client.request(method, path)).status_code
-            assert (status == 403) == (role not in allowed), (role, method, template, status)
-            assert status < 500
+            response = await client.request(method, path)
+            is_closed = response.status_code == 403 and "needs the role" in response.text
+            assert is_closed == (role not in allowed), (role, method, template, response.text)
+            assert response.status_code < 500
 
 
 async def test_a_key_is_shown_once_and_its_revocation_holds_on_every_replica(gateway, start_gateway, shared_redis):

@@ -58,6 +58,6 @@ class Authenticator:
             else:
                 raise Unauthenticated("This gateway accepts no issuer's JWTs; see TOOLGATE_JWT_ISSUER.")
         except (jwt.PyJWTError, ValueError) as error:
-            raise Unauthenticated(f"The token {_REASONS.get(type(error), 'is not valid')}.") from None  # type: ignore[arg-type]
+            raise Unauthenticated(f"The token {_REASONS.get(type(error), 'is not valid')}.") from None
         self._verified[token] = principal, min(expires_at, time.time() + _TRUSTED_SECONDS)
         return principal
