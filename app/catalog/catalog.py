@@ -74,11 +74,13 @@ class Catalog:
         self, by: str, write: Callable[[Draft], Awaitable[T]], *, stage: bool = False, dry_run: bool = False
     ) -> T:
         """Publishes or stages all that `write` drafts, or nothing. `write` runs again if another replica was first."""
+        tools: dict[str, Tool] = {}
         async with self._writing:
             for _ in range(50):
                 await self.sync()
                 position = self._position
                 draft = Draft(self._with_staged() if stage else self.history, self.compiled, self.history)
+                draft.tools = tools
                 try:
                     result = await write(draft)
                     await draft.check()
@@ -105,11 +107,15 @@ class Catalog:
         for name in new:
             await self.vault.put(name, secrets[name])
         append = Append(entries=[CHANGES.encode(change)], after=position.head, head=random_id(), replicate=True)
-        refused = (await self._store.append(JOURNAL, append)).refused
+        if (await self._store.append(JOURNAL, append)).refused:
+            for name in new:
+                await self.vault.discard(name)
+            return False
         await self.sync()
-        for name in (before | new) - {secret for name in backends for secret in self.history.secrets_of(name)}:
+        needed = {secret for backend in backends for secret in self.history.secrets_of(backend)}
+        for name in before - needed:
             await self.vault.discard(name)
-        return not refused
+        return True
 
     def compiled(self, version: Version) -> Tool | None:
         if version.tool is None:

@@ -39,6 +39,8 @@ class Draft:
         self.unstaged: set[Place] = set()
         self.secrets: dict[str, JsonObject] = {}
         self.note = ""
+        self.tools: dict[str, Tool] = {}
+        """Compiled already, by content. A draft that lost a race hands them to the next."""
 
     def get(self, kind: Kind, name: str) -> Version | None:
         version = self.versions.get((kind, name)) or self.history.live[kind].get(name)
@@ -60,6 +62,15 @@ class Draft:
         """The name under which they will be stored, if the draft is."""
         self.secrets[name := random_id()] = secrets
         return name
+
+    def pairs(self) -> list[tuple[Version | None, Version | None]]:
+        """Each definition that it changes, before and after."""
+        pairs = ((self.history.live[kind].get(name), self.get(kind, name)) for kind, name in self.versions)
+        return [(old, new) for old, new in pairs if old or new]
+
+    def release(self) -> str:
+        """The release that it leads to."""
+        return self.history.release_after(version.edit for version in self.versions.values())
 
     def as_change(self, by: str, *, stage: bool) -> Change | None:
         """None if there is nothing to record."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from app.catalog.diff import heading
 from app.catalog.history import Edit, History
 from app.core.jsontext import JsonObject
 from app.core.paging import Listing, decode_cursor, encode_cursor
@@ -28,13 +29,8 @@ def _places(history: History, first_number: int, first_index: int) -> Iterator[t
 
 def _item(history: History, number: int, edit: Edit) -> JsonObject:
     change, old = history.changes[number - 1], history.version_at(number - 1, edit.kind, edit.name)
-    item: JsonObject = {
-        "at": timestamp(change.at),
-        "by": change.by,
-        "kind": edit.kind,
-        "name": edit.name,
-        "action": "deleted" if edit.body is None else "replaced" if old else "created",
-    }
+    new = history.version_at(number, edit.kind, edit.name)
+    item: JsonObject = {"at": timestamp(change.at), "by": change.by, **heading(old, new)}
     if old and edit.body is not None:
         fields = [field for field in edit.body | old.body if edit.body.get(field) != old.body.get(field)]
         item["fields"] = fields + ["secret"] * (edit.secret != old.edit.secret)

@@ -1,13 +1,15 @@
 """Backends, tools and agents: who may change which, and what a change must satisfy."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
 from app.catalog.catalog import Catalog
-from app.catalog.draft import Draft
-from app.catalog.history import Edit, Version
+from app.catalog.draft import Draft, naming
+from app.catalog.history import Edit, History, Version
+from app.catalog.lint.tools import warnings_for
+from app.catalog.pacing import Paced
 from app.catalog.vault import join_secrets, split_secrets
 from app.core.definitions.agent import AgentDefinition
 from app.core.definitions.backend import MASK, BackendDefinition, mask_url
@@ -18,11 +20,14 @@ from app.core.jsontext import JsonObject
 from app.core.models import Models
 from app.core.paging import Listing, page_of_names
 from app.core.principal import Principal
+from app.service.agent_checks import check_agent
+from app.service.reach import may_read, require_backend, require_control, require_role
 
 Collection = Literal["backend", "tool", "agent"]
+COLLECTIONS: tuple[Collection, ...] = get_args(Collection)
 
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
-_READ_ONLY = ("name", "resolved", "warnings")
+_READ_ONLY = ("name", "resolved", "warnings", "staged")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,57 +42,97 @@ class Registry:
     catalog: Catalog
     models: Models
 
-    def get(self, principal: Principal, kind: Collection, name: str) -> Stored:
-        _require_role(principal, kind)
-        version = self.catalog.history.live[kind].get(name)
-        if version is None or not _may_read(principal, version):
+    async def history(self, stage: bool) -> History:
+        return await self.catalog.preview() if stage else self.catalog.history
+
+    def get(self, principal: Principal, kind: Collection, name: str, history: History | None = None) -> Stored:
+        require_role(principal, kind)
+        version = (history or self.catalog.history).live[kind].get(name)
+        if version is None or not may_read(principal, version):
             raise NotFound(f"There is no such {kind}.")
         return Stored(_view(version), version.etag)
 
     def page(self, principal: Principal, kind: Collection, limit: int, cursor: str | None) -> Listing[JsonObject]:
-        _require_role(principal, kind)
+        require_role(principal, kind)
         live = self.catalog.history.live[kind]
-        names = page_of_names((name for name, version in live.items() if _may_read(principal, version)), limit, cursor)
+        names = page_of_names((name for name, version in live.items() if may_read(principal, version)), limit, cursor)
         return {"items": [_view(live[name]) for name in names["items"]], "next": names["next"]}
 
     async def put(
-        self, principal: Principal, kind: Collection, name: str | None, body: Any, if_match: str | None = None
+        self,
+        principal: Principal,
+        kind: Collection,
+        name: str | None,
+        body: Any,
+        if_match: str | None = None,
+        *,
+        stage: bool = False,
     ) -> Stored:
         """With no `name`, the body gives it, and it must be new."""
-        _require_role(principal, kind)
+        require_role(principal, kind)
+        chosen, fields = take_name(kind, name, body)
 
         async def write(draft: Draft) -> Stored:
-            chosen, fields = _take_name(kind, name, body)
-            if old := draft.get(kind, chosen):
-                _require_control(principal, draft, old)
-            if old and name is None:
+            require_control(principal, draft, kind, chosen)
+            if (old := draft.get(kind, chosen)) and name is None:
                 raise Conflict(f"A {kind} with this name exists. PUT replaces it.", code="already_exists")
-            _check_match(old, if_match)
+            check_match(old.etag if old else None, if_match)
             version, warnings = await self.draft_definition(principal, draft, kind, chosen, fields)
-            return Stored(_view(version) | {"warnings": warnings}, version.etag, created=old is None)
+            view = _view(version) | {"warnings": warnings + self.advice(version, draft.history)}
+            return Stored(view | {"staged": True} if stage else view, version.etag, created=old is None)
 
-        return await self.catalog.change(principal.label, write)
+        return await self.catalog.change(principal.label, write, stage=stage)
 
-    async def delete(self, principal: Principal, kind: Collection, name: str, if_match: str | None = None) -> None:
-        _require_role(principal, kind)
+    async def delete(
+        self, principal: Principal, kind: Collection, name: str, if_match: str | None = None, *, stage: bool = False
+    ) -> None:
+        require_role(principal, kind)
 
         async def write(draft: Draft) -> None:
             if (old := draft.get(kind, name)) is None:
                 raise NotFound(f"There is no such {kind}.")
-            _require_control(principal, draft, old)
-            _check_match(old, if_match)
+            require_control(principal, draft, kind, name)
+            check_match(old.etag, if_match)
             draft.delete(kind, name)
 
-        await self.catalog.change(principal.label, write)
+        await self.catalog.change(principal.label, write, stage=stage)
+
+    def advice(self, version: Version, history: History) -> list[str]:
+        return warnings_for(version, history) if version.edit.kind == "tool" else []
 
     async def draft_definition(
         self, principal: Principal, draft: Draft, kind: Collection, name: str, fields: JsonObject
     ) -> tuple[Version, list[str]]:
+        require_control(principal, draft, kind, name)
         if kind == "backend":
             return await self._draft_backend(principal, draft, name, fields), []
         if kind == "tool":
             return self._draft_tool(principal, draft, name, fields)
         return self._draft_agent(draft, name, fields)
+
+    async def draft_again(self, principal: Principal, draft: Draft, versions: list[Version]) -> None:
+        """Drafts staged or earlier versions, backends first. They must pass today's checks, for this key."""
+        try:
+            async for version in Paced(versions):
+                with naming(version.edit.kind, version.name):
+                    self._draft_version(principal, draft, version.edit)
+            await draft.check(name_places=True)
+        except Invalid as error:
+            # The request is sound. It is the registry, or the gateway's settings, that changed.
+            raise Conflict(error.message, code="no_longer_valid", **error.members) from None
+
+    def _draft_version(self, principal: Principal, draft: Draft, edit: Edit) -> None:
+        require_control(principal, draft, edit.kind, edit.name)
+        if edit.body is None:
+            draft.put(edit)
+        elif edit.kind == "tool":
+            self._put_tool(principal, draft, edit, parse(ToolDefinition, edit.body))
+        elif edit.kind == "agent":
+            check_agent(parse(AgentDefinition, edit.body), self.models, self.models.default_model)
+            draft.put(edit)
+        else:
+            principal.require_host(edit.body["base_url"])
+            draft.put(edit)
 
     async def _draft_backend(self, principal: Principal, draft: Draft, name: str, fields: JsonObject) -> Version:
         principal.require_backend(name)
@@ -101,44 +146,38 @@ class Registry:
         principal.require_host(definition.base_url)
         public, secrets = split_secrets(definition)
         if old and secrets == old_secrets:
-            reference = old.edit.secret
-        else:
-            reference = draft.keep_secret(secrets) if secrets else ""
-        return draft.put(Edit.put("backend", name, public, reference))
+            return draft.put(Edit.put("backend", name, public, old.edit.secret))
+        return draft.put(Edit.put("backend", name, public, draft.keep_secret(secrets) if secrets else ""))
 
     def _draft_tool(
         self, principal: Principal, draft: Draft, name: str, fields: JsonObject
     ) -> tuple[Version, list[str]]:
         definition = parse(ToolDefinition, fields)
-        _require_backend(principal, draft, definition.backend)
+        imported = old.edit.imported if (old := draft.get("tool", name)) else None
+        edit = Edit.put("tool", name, definition.model_dump(mode="json", exclude={"name"}), imported=imported)
+        return self._put_tool(principal, draft, edit, definition)
+
+    def _put_tool(
+        self, principal: Principal, draft: Draft, edit: Edit, definition: ToolDefinition
+    ) -> tuple[Version, list[str]]:
+        require_backend(principal, draft, definition.backend)
         if definition.check_with and (check := draft.get("tool", definition.check_with)):
             principal.require_backend(check.body["backend"])
-        tool = self.catalog.compile_tool(name, definition)
-        imported = old.edit.imported if (old := draft.get("tool", name)) else None
-        version = draft.put(
-            Edit.put("tool", name, definition.model_dump(mode="json", exclude={"name"}), imported=imported)
-        )
-        version.tool = tool
+        version = draft.put(edit)
+        tool = version.tool or draft.tools.get(edit.content) or self.catalog.compile_tool(edit.name, definition)
+        version.tool = draft.tools[edit.content] = tool
         return version, tool.warnings
 
     def _draft_agent(self, draft: Draft, name: str, fields: JsonObject) -> tuple[Version, list[str]]:
         definition = parse(AgentDefinition, fields)
-        models = {"model": definition.model} | {f"fallbacks.{n}": model for n, model in enumerate(definition.fallbacks)}
-        for field, model in models.items():
-            if model and (objection := self.models.objection(model)):
-                raise Invalid(field, objection)
+        check_agent(definition, self.models, self.models.default_model)
         version = draft.put(Edit.put("agent", name, definition.model_dump(mode="json")))
         missing = [f"tool `{tool}`" for tool in sorted(version.grants.names) if not draft.get("tool", tool)]
         missing += [f"backend `{team}`" for team in sorted(version.grants.backends) if not draft.get("backend", team)]
         return version, [f"There is no {what} yet." for what in missing]
 
 
-def _require_role(principal: Principal, kind: Collection) -> None:
-    if kind == "agent":
-        principal.require("admin")
-
-
-def _take_name(kind: Collection, name: str | None, body: Any) -> tuple[str, JsonObject]:
+def take_name(kind: Collection, name: str | None, body: Any) -> tuple[str, JsonObject]:
     if not isinstance(body, dict):
         raise Invalid("", "The body must be a JSON object.")
     fields = ToolDefinition.normalise(body) if kind == "tool" else body
@@ -165,29 +204,10 @@ def _same_settings(auth: Any, old: JsonObject | None) -> bool:
     return isinstance(auth, dict) and old is not None and {**dict.fromkeys(old), **auth} == old
 
 
-def _backend_of(version: Version) -> str:
-    return version.name if version.edit.kind == "backend" else str(version.body["backend"])
-
-
-def _may_read(principal: Principal, version: Version) -> bool:
-    return version.edit.kind == "agent" or principal.manages(_backend_of(version))
-
-
-def _require_control(principal: Principal, draft: Draft, version: Version) -> None:
-    if version.edit.kind != "agent":
-        _require_backend(principal, draft, _backend_of(version))
-
-
-def _require_backend(principal: Principal, draft: Draft, name: str) -> None:
-    principal.require_backend(name)
-    if backend := draft.get("backend", name):
-        principal.require_host(backend.body["base_url"])
-
-
-def _check_match(version: Version | None, if_match: str | None) -> None:
+def check_match(etag: str | None, if_match: str | None) -> None:
     if if_match is not None:
         wanted = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
-        if version is None or not wanted & {"*", version.etag}:
+        if etag is None or not wanted & {"*", etag}:
             raise PreconditionFailed("It has changed since that ETag was read.")
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel
 
 from app.api.auth import Gateway, Toolmaker
@@ -14,13 +14,15 @@ from app.core.definitions.backend import BackendDefinition
 from app.core.definitions.tool import ToolDefinition
 from app.service.registry import Collection, Stored
 
-IfMatch = Annotated[str | None, Header(description="Act only if the definition still has this ETag.")]
+IfMatch = Annotated[str | None, Header(description="Act only if it still has this ETag.")]
+Stage = Annotated[bool, Query(description="Hold the change for the next `POST /releases`.")]
+AsStaged = Annotated[bool, Query(description="As it would be with what is staged published.")]
 
 
 def _respond(kind: Collection, stored: Stored) -> Response:
     headers = {"ETag": f'"{stored.etag}"'}
     if stored.created:
-        headers["Location"] = f"/{kind}s/{stored.view['name']}"
+        headers["Location"] = f"/{kind}s/{stored.view['name']}" + "?stage=true" * ("staged" in stored.view)
     return Json(stored.view, 201 if stored.created else 200, headers)
 
 
@@ -34,24 +36,32 @@ def _collection(kind: Collection, definition: type[BaseModel]) -> APIRouter:
         return Json(gateway.registry.page(principal, kind, limit, cursor))
 
     @routes.post("", name=f"create_{kind}", status_code=201, openapi_extra=body)
-    async def create(principal: Toolmaker, gateway: Gateway, request: Request) -> Response:
+    async def create(principal: Toolmaker, gateway: Gateway, request: Request, stage: Stage = False) -> Response:
         """The body also holds the `name`, which must be new."""
-        return _respond(kind, await gateway.registry.put(principal, kind, None, await read_json(request)))
+        return _respond(kind, await gateway.registry.put(principal, kind, None, await read_json(request), stage=stage))
 
     @routes.get("/{name}", name=f"read_{kind}")
-    async def read(principal: Toolmaker, gateway: Gateway, name: str) -> Response:
-        return _respond(kind, gateway.registry.get(principal, kind, name))
+    async def read(principal: Toolmaker, gateway: Gateway, name: str, stage: AsStaged = False) -> Response:
+        return _respond(kind, gateway.registry.get(principal, kind, name, await gateway.registry.history(stage)))
 
     @routes.put("/{name}", name=f"put_{kind}", openapi_extra=body)
     async def put(
-        principal: Toolmaker, gateway: Gateway, name: str, request: Request, if_match: IfMatch = None
+        principal: Toolmaker,
+        gateway: Gateway,
+        name: str,
+        request: Request,
+        if_match: IfMatch = None,
+        stage: Stage = False,
     ) -> Response:
         """Creates (201) or replaces (200)."""
-        return _respond(kind, await gateway.registry.put(principal, kind, name, await read_json(request), if_match))
+        fields = await read_json(request)
+        return _respond(kind, await gateway.registry.put(principal, kind, name, fields, if_match, stage=stage))
 
     @routes.delete("/{name}", name=f"delete_{kind}", status_code=204)
-    async def delete(principal: Toolmaker, gateway: Gateway, name: str, if_match: IfMatch = None) -> None:
-        await gateway.registry.delete(principal, kind, name, if_match)
+    async def delete(
+        principal: Toolmaker, gateway: Gateway, name: str, if_match: IfMatch = None, stage: Stage = False
+    ) -> None:
+        await gateway.registry.delete(principal, kind, name, if_match, stage=stage)
 
     return routes
 

@@ -1,0 +1,30 @@
+"""Which definitions a key may see and change."""
+
+from app.catalog.draft import Draft
+from app.catalog.history import Kind, Version
+from app.core.principal import Principal
+
+
+def may_read(principal: Principal, *versions: Version | None) -> bool:
+    """What belongs to no backend is for admins."""
+    return all(principal.manages(version.team or "") for version in versions if version)
+
+
+def require_role(principal: Principal, kind: Kind) -> None:
+    if kind == "agent":
+        principal.require("admin")
+
+
+def require_control(principal: Principal, draft: Draft, kind: Kind, name: str) -> None:
+    """Over what has this name now. A staged deletion does not free the name for another team."""
+    require_role(principal, kind)
+    for version in (draft.get(kind, name), draft.published.live[kind].get(name)):
+        if version and version.team:
+            require_backend(principal, draft, version.team)
+
+
+def require_backend(principal: Principal, draft: Draft, name: str) -> None:
+    principal.require_backend(name)
+    for backend in (draft.get("backend", name), draft.published.live["backend"].get(name)):
+        if backend:
+            principal.require_host(backend.body["base_url"])

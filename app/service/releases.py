@@ -1,0 +1,175 @@
+"""The registry over time: what is staged, what was published, and the way back."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from app.catalog.diff import Pair, describe, describe_all, heading
+from app.catalog.draft import Draft
+from app.catalog.history import KINDS, History, Place, Staged, Version
+from app.catalog.pacing import Paced
+from app.catalog.rollback import versions_back_to
+from app.core.definitions.base import Input
+from app.core.errors import Conflict, Forbidden, NotFound
+from app.core.ids import digest
+from app.core.jsontext import JsonObject
+from app.core.paging import decode_cursor, encode_cursor
+from app.core.principal import Principal
+from app.core.views import timestamp
+from app.service.reach import may_read, require_backend
+from app.service.registry import Registry, Stored, check_match
+
+SUMMARY_SIZE = 10
+
+
+class ReleaseRequest(Input):
+    note: str = Field("", max_length=1000)
+    """Why, for the history."""
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """What one key sees of the registry, narrowed to one backend if it asks."""
+
+    principal: Principal
+    backend: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.backend is not None:
+            self.principal.require_backend(self.backend)
+
+    def _covers(self, version: Version | None) -> bool:
+        return version is not None and self.backend in (None, version.team)
+
+    def published(self, history: History, number: int) -> list[Pair]:
+        """To a team, a tool that moved to or from another team's backend was deleted or created."""
+        pairs = []
+        for edit in history.changes[number - 1].edits if number else ():
+            old, new = (
+                version if self._covers(version) and may_read(self.principal, version) else None
+                for version in (history.version_at(at, edit.kind, edit.name) for at in (number - 1, number))
+            )
+            if old or new:
+                pairs.append((old, new))
+        return pairs
+
+    def staged(self, history: History) -> dict[Place, Staged]:
+        return {
+            place: staged
+            for place, staged in sorted(history.staged.items(), key=lambda item: (KINDS.index(item[0][0]), item[0]))
+            if may_read(self.principal, *staged.pair) and any(map(self._covers, staged.pair))
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Releases:
+    registry: Registry
+
+    async def page(self, part: Part, limit: int, cursor: str | None) -> JsonObject:
+        history = self.registry.catalog.history
+        current, numbers = history.release, [number for number in history.release_ids if number]
+        start = decode_cursor(cursor, int) if cursor else len(history.changes)
+        items: list[JsonObject] = []
+        async for number in Paced(reversed(numbers)):
+            if number <= start and (pairs := part.published(history, number)):
+                if len(items) == limit:
+                    return {"items": items, "next": encode_cursor(number), "current": current}
+                headings = [heading(*pair) for pair in pairs]
+                counts = {"created": 0, "replaced": 0, "deleted": 0, **Counter(each["action"] for each in headings)}
+                items.append(_view(history, number) | {"summary": counts | {"changes": headings[:SUMMARY_SIZE]}})
+        return {"items": items, "next": None, "current": current}
+
+    async def get(self, part: Part, release: str) -> JsonObject:
+        history = self.registry.catalog.history
+        number = _number_of(history, release)
+        pairs = part.published(history, number)
+        view = _view(history, number)
+        if not pairs:
+            # Its id is no secret, as every turn names it. Who changed another team's part, and why, is theirs.
+            view |= {"by": None, "note": ""}
+        return view | {"changes": await describe_all(pairs)}
+
+    async def staged(self, part: Part) -> Stored:
+        history = self.registry.catalog.history
+        held = part.staged(history)
+        changes = [
+            describe(*each.pair) | {"at": timestamp(each.at), "by": each.by, "outdated": history.is_outdated(each)}
+            async for each in Paced(held.values())
+        ]
+        return Stored({"changes": changes}, _etag(held))
+
+    async def discard(self, part: Part, only: Place | None = None) -> None:
+        async def write(draft: Draft) -> None:
+            held = part.staged(draft.published)
+            if only and only not in held:
+                raise NotFound(f"No change to such a {only[0]} is staged.")
+            draft.unstaged.update([only] if only else held)
+
+        await self.registry.catalog.change(part.principal.label, write)
+
+    async def publish(self, part: Part, note: str, if_match: str | None) -> JsonObject:
+        async def write(draft: Draft) -> tuple[str, list[Pair]]:
+            held = part.staged(draft.published)
+            check_match(_etag(held), if_match)
+            if not held:
+                raise Conflict("Nothing is staged. Add `?stage=true` to a change to hold it.", code="nothing_staged")
+            _require_up_to_date(draft.published, held)
+            await self.registry.draft_again(part.principal, draft, [each.version for each in held.values()])
+            draft.note = note
+            return draft.release(), draft.pairs()
+
+        release, pairs = await self.registry.catalog.change(part.principal.label, write)
+        return {"release": release, "changes": await describe_all(pairs)}
+
+    async def activate(self, part: Part, release: str, note: str, dry_run: bool) -> JsonObject:
+        principal, backend = part.principal, part.backend
+
+        async def write(draft: Draft) -> tuple[str, list[Pair]]:
+            number = _number_of(draft.history, release)
+            if backend is not None:
+                require_backend(principal, draft, backend)
+            elif principal.key.role != "admin":
+                raise Forbidden("A `tools` key rolls back one backend at a time. Name it in `?backend=`.")
+            await self.registry.draft_again(principal, draft, await versions_back_to(draft.history, number, backend))
+            what = "Rolled back" if backend is None else f"Rolled `{backend}` back"
+            draft.note = note or f"{what} to {draft.history.release_ids[number]}."
+            return draft.release(), draft.pairs()
+
+        now, pairs = await self.registry.catalog.change(principal.label, write, dry_run=dry_run)
+
+        return {"release": None if dry_run else now, "changes": await describe_all(pairs)}
+
+
+def _number_of(history: History, release: str) -> int:
+    number = int(release) if re.fullmatch(r"[0-9]{1,12}", release) else history.number_of(release)
+    if number is None or number not in history.release_ids:
+        raise NotFound("There is no such release.")
+    return number
+
+
+def _view(history: History, number: int) -> JsonObject:
+    change = history.changes[number - 1] if number else None
+    return {
+        "id": history.release_ids[number],
+        "number": number,
+        "current": number == next(reversed(history.release_ids)),
+        "at": timestamp(change.at) if change else None,
+        "by": change.by if change else None,
+        "note": change.note if change else "",
+    }
+
+
+def _etag(held: dict[Place, Staged]) -> str:
+    return digest([(place, staged.version.etag) for place, staged in held.items()])
+
+
+def _require_up_to_date(history: History, held: dict[Place, Staged]) -> None:
+    if outdated := [f"{kind}s.{name}" for (kind, name), staged in held.items() if history.is_outdated(staged)]:
+        raise Conflict(
+            f"Publishing would undo a later change to {', '.join(outdated[:SUMMARY_SIZE])}. "
+            "Stage each again, or discard it.",
+            code="staged_outdated",
+            outdated=outdated,
+        )

@@ -1,0 +1,170 @@
+"""Applying and exporting many definitions as one document."""
+
+import asyncio
+
+import pytest
+
+from tests.harness.client import expect, problem
+from tests.test_releases import BEARER, CRM_TOOL, SECRET, TOOL, actions, current, staged, tools
+
+
+@pytest.fixture
+def bundle(backend):
+    """Each part refers to something that comes later."""
+    return {
+        "agents": {"support": {"tools": ["cancel"], "system": "Be kind."}},
+        "tools": {"cancel": TOOL | {"http": {"method": "POST", "path": "/cancel"}, "check_with": "find"}, "find": TOOL},
+        "backends": {"shop": {"base_url": f"{backend.url}?key={SECRET}", "auth": BEARER}},
+    }
+
+
+async def apply(client, bundle, query=""):
+    return expect(await client.post(f"/registry/apply?{query}", bundle), 200)
+
+
+async def release_count(client):
+    return len(expect(await client.get("/releases"), 200)["items"])
+
+
+@pytest.mark.parametrize("store", ["redis", "sqlite"])
+async def test_a_bundle_is_one_release_and_applying_it_again_is_none(gateway, bundle):
+    first = await apply(gateway, bundle)
+    again = await apply(gateway, bundle)
+
+    assert actions(first) == [("created", name) for name in ("shop", "cancel", "find", "support")]
+    assert first["changes"] == expect(await gateway.get(f"/releases/{first['release']}"), 200)["changes"]
+    assert SECRET not in str(first)
+    assert again == {"release": await current(gateway), "changes": [], "unchanged": 4, "warnings": []}
+    assert await release_count(gateway) == 1
+
+
+async def test_replicas_that_apply_one_bundle_at_once_make_one_release(start_gateway, bundle, shared_redis):
+    replicas = [await start_gateway() for _ in range(3)]
+
+    answers = await asyncio.gather(*(apply(replica, bundle) for replica in replicas))
+
+    assert sorted(answer["unchanged"] for answer in answers) == [0, 4, 4]
+    assert (await release_count(replicas[0]), len(shared_redis.command("KEYS", "*secret*"))) == (1, 1)
+
+
+async def test_a_dry_run_shows_the_same_changes_and_stores_nothing(gateway, bundle, shared_redis):
+    dry = await apply(gateway, bundle, "dry_run=true")
+
+    assert (dry["release"], await release_count(gateway), shared_redis.command("KEYS", "*secret*")) == (None, 0, [])
+    assert dry["changes"] == (await apply(gateway, bundle))["changes"]
+
+
+async def test_a_bundle_can_be_staged(gateway, bundle):
+    held = await apply(gateway, bundle, "stage=true")
+
+    assert (held["release"], await tools(gateway), actions(await staged(gateway))) == (None, {}, actions(held))
+    assert (await apply(gateway, bundle, "stage=true"))["changes"] == []
+    assert expect(await gateway.post("/releases"), 201)["changes"] == held["changes"]
+
+
+@pytest.mark.parametrize(
+    ("part", "field"),
+    [
+        ({"tools": {"get_order": TOOL | {"http": {"method": "GET", "path": "/{id}"}}}}, "tools.get_order.http.path"),
+        ({"tools": {"a": CRM_TOOL}}, "tools.a.backend"),
+        ({"tools": {"a": TOOL | {"check_with": "none"}}}, "tools.a.check_with"),
+        ({"tools": {"a b": TOOL}}, "tools.a b.name"),
+        ({"tools": {"a": None}}, "tools.a"),
+        ({"tools": [TOOL]}, "tools"),
+        ({"tool": {}}, "tool"),
+        ({"agents": {"a": {"model": "nowhere:x"}}}, "agents.a.model"),
+    ],
+)
+async def test_one_bad_definition_is_named_and_nothing_is_stored(gateway, bundle, shared_redis, part, field):
+    assert problem(await gateway.post("/registry/apply", bundle | part), 422)["errors"][0]["field"] == field
+    assert (await release_count(gateway), shared_redis.command("KEYS", "*secret*")) == (0, [])
+
+
+async def test_warnings_name_their_definition(shop):
+    schema = {"type": "object", "properties": {"colour": {"type": "string"}}}
+    bundle = {"tools": {"find": TOOL | {"input_schema": schema}}, "agents": {"a": {"tools": ["fnd"]}}}
+
+    warnings = (await apply(shop, bundle))["warnings"]
+
+    assert "agents.a: There is no tool `fnd` yet." in warnings
+    assert any(warning.startswith("tools.find: ") and "colour" in warning for warning in warnings)
+    assert "colour" in str((await shop.define("/tools/find", bundle["tools"]["find"]))["warnings"])
+
+
+async def test_a_team_can_do_no_more_with_a_bundle_than_with_single_requests(shop, backend):
+    team = await shop.new_key("tools", backends=["crm"], hosts=["127.0.0.1"])
+    own = {"backends": {"crm": {"base_url": backend.url}}, "tools": {"find": CRM_TOOL}}
+    for part, place in [
+        ({"backends": {"crm": {"base_url": "http://localhost:1"}}}, "backends.crm"),
+        ({"backends": {"shop": {"base_url": backend.url}}}, "backends.shop"),
+        ({"tools": {"get_order": CRM_TOOL}}, "tools.get_order"),
+        ({"tools": {"a": TOOL}}, "tools.a"),
+        ({"tools": {"a": CRM_TOOL | {"check_with": "get_order"}}}, "tools.a"),
+        ({"agents": {"a": {}}}, "agents.a"),
+    ]:
+        assert problem(await team.post("/registry/apply", own | part), 403)["detail"].startswith(f"{place}: ")
+
+    await apply(team, own)
+
+    assert expect(await team.get("/registry/export"), 200) == own | {"agents": {}}
+
+
+async def test_prune_deletes_only_the_unlisted_tools_of_listed_backends(shop, backend):
+    await shop.put_backend(backend.url, "crm")
+    await shop.put_tool("get_customer", backend="crm")
+    await shop.put_agent("support")
+    bundle = {"backends": {"shop": {"base_url": backend.url}}, "tools": {"find": CRM_TOOL}, "agents": None}
+    assert actions(await apply(shop, bundle)) == [("created", "find")]
+
+    pruned = await apply(shop, bundle, "prune=true")
+
+    assert (actions(pruned), pruned["unchanged"]) == ([("deleted", "cancel_order"), ("deleted", "get_order")], 2)
+    assert list(await tools(shop)) == ["find", "get_customer"]
+
+
+@pytest.mark.parametrize(
+    "auth",
+    [
+        BEARER,
+        {"type": "header", "name": "X-Key", "value": SECRET},
+        {"type": "basic", "username": "ann", "password": SECRET},
+        {"type": "user_jwt", "secret": SECRET * 2},
+    ],
+    ids=lambda auth: auth["type"],
+)
+async def test_an_export_has_no_secrets_or_defaults_and_applying_it_changes_nothing(gateway, bundle, auth):
+    bundle["backends"]["shop"] |= {"auth": auth, "timeout_seconds": 10.0}
+    bundle["tools"]["odd"] = TOOL | {
+        "input_schema": {"properties": {}, "type": "object"},
+        "approval_ttl_seconds": 86400,
+    }
+    await apply(gateway, bundle)
+
+    exported = expect(await gateway.get("/registry/export"), 200)
+
+    assert SECRET not in str(exported)
+    assert list(exported["backends"]["shop"]) == ["base_url", "auth"]
+    assert (exported["tools"]["find"], exported["agents"]["support"]) == (TOOL, bundle["agents"]["support"])
+    assert (await apply(gateway, exported, "prune=true"))["changes"] == []
+    assert await release_count(gateway) == 1
+
+
+async def test_reordering_a_schema_is_a_change_that_shows(shop):
+    def with_properties(*names):
+        schema = {"type": "object", "properties": {name: {"type": "string"} for name in names}}
+        return {"tools": {"find": TOOL | {"input_schema": schema}}}
+
+    await apply(shop, with_properties("a", "b"))
+    [change] = (await apply(shop, with_properties("b", "a")))["changes"]
+    assert list(change["fields"]["input_schema"]["to"]["properties"]) == ["b", "a"]
+
+
+async def test_a_large_bundle_arrives_whole_while_another_replica_keeps_writing(shop, start_gateway):
+    other = await start_gateway()
+    applying = asyncio.create_task(apply(shop, {"tools": {f"t{n}": TOOL for n in range(300)}}))
+    for n in range(5):
+        await other.put_agent(f"a{n}")
+        assert len(expect(await other.get("/tools?limit=1000"), 200)["items"]) in (2, 302)
+
+    assert len((await applying)["changes"]) == 300
+    assert len(expect(await other.get("/registry/export"), 200)["tools"]) == 302
