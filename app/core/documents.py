@@ -51,6 +51,10 @@ def _refusal(lines_before: int, cause: str) -> Invalid:
     return Invalid("", f"The document cannot be read at line {lines_before + 1}: {cause}.", code="invalid_document")
 
 
+def _refusal_at(event: Any, cause: str) -> Invalid:
+    return _refusal(event.start_mark.line, cause)
+
+
 def _load_yaml(text: str) -> Any:
     try:
         try:
@@ -96,7 +100,7 @@ class _Builder:
         while type(event := self._next()) is not yaml.StreamEndEvent:
             if type(event) is yaml.DocumentStartEvent and (found := self._value(self._next(), 0)) is not None:
                 if value is not None:
-                    raise _refusal(event.start_mark.line, "a second document starts here, and only one is read")
+                    raise _refusal_at(event, "a second document starts here, and only one is read")
                 value = found
         return value
 
@@ -104,7 +108,7 @@ class _Builder:
         if type(event) is yaml.AliasEvent:
             return self._alias(event, depth)
         if event.tag not in (None, "!") and not event.tag.startswith(_CORE):
-            raise _refusal(event.start_mark.line, "tags are not supported; put a value that starts with ! in quotes")
+            raise _refusal_at(event, "tags are not supported; put a value that starts with ! in quotes")
         if event.anchor is None:
             return self._content(event, depth)
         size, deepest, self._deepest = self._size, self._deepest, depth
@@ -133,32 +137,32 @@ class _Builder:
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key = self._value(event, depth)
             if isinstance(key, dict | list):
-                raise _refusal(event.start_mark.line, "a key must be text; put a value that starts with {{ in quotes")
+                raise _refusal_at(event, "a key must be text; put a value that starts with {{ in quotes")
             value = self._value(self._next(), depth)
             if key == "<<" and type(event) is yaml.ScalarEvent and not event.style:
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):
-                        raise _refusal(event.start_mark.line, "`<<` merges only mappings")
+                        raise _refusal_at(event, "`<<` merges only mappings")
                     merged = source | merged
                 continue
             if not isinstance(key, str):
                 key = event.value if type(event) is yaml.ScalarEvent else json.dumps(key)
             if own.setdefault(key, value) != value:
-                raise _refusal(event.start_mark.line, "this key is already in the mapping, with another value")
+                raise _refusal_at(event, "this key is already in the mapping, with another value")
         return merged | own if merged else own
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
-            raise _refusal(event.start_mark.line, "no anchor ends before this alias; put a leading * in quotes")
+            raise _refusal_at(event, "no anchor ends before this alias; put a leading * in quotes")
         value, size, height = self._anchors[event.anchor]
         self._size += size
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:
-            raise _refusal(event.start_mark.line, f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values")
+            raise _refusal_at(event, f"its aliases expand to more than {MAX_ALIASED_VALUES:,} values")
         self._reach(event, depth + height)
         return value
 
     def _reach(self, event: Any, depth: int) -> None:
         if depth > MAX_DEPTH:
-            raise _refusal(event.start_mark.line, _TOO_DEEP)
+            raise _refusal_at(event, _TOO_DEEP)
         self._deepest = max(self._deepest, depth)

@@ -1,5 +1,40 @@
-"""imports."""
+"""A backend's tools, from its OpenAPI document or its MCP server."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
-router = APIRouter()
+from fastapi import APIRouter, Query, Request, Response
+
+from app.api.auth import Gateway, Toolmaker
+from app.api.bodies import Json, read_bytes
+from app.api.routes.registry import Stage
+from app.catalog.openapi.candidates import Selection
+from app.catalog.openapi.reconcile import Report
+from app.service.imports import MAX_DOCUMENT_BYTES, Imports
+
+_PATTERN = "A tag, method, path or operation, with `*` and `?`. `tag:`, `method:`, `path:` or `operation:` says which."
+_DOCUMENT = {
+    "description": "An OpenAPI 3 or Swagger 2 document. Empty for an MCP backend.",
+    "content": {"application/json": {"schema": {"type": "object"}}, "application/yaml": {"schema": {"type": "string"}}},
+}
+
+Patterns = Annotated[list[str] | None, Query(description=_PATTERN, max_length=200)]
+DryRun = Annotated[bool, Query(description="Report what would change, and change nothing.")]
+
+router = APIRouter(tags=["backends"])
+
+
+@router.post("/backends/{name}/import", response_model=Report, openapi_extra={"requestBody": _DOCUMENT})
+async def import_tools(
+    principal: Toolmaker,
+    gateway: Gateway,
+    name: str,
+    request: Request,
+    include: Patterns = None,
+    exclude: Patterns = None,
+    dry_run: DryRun = False,
+    stage: Stage = False,
+) -> Response:
+    """Publishes one release. Importing again keeps what a person has edited."""
+    data = await read_bytes(request, MAX_DOCUMENT_BYTES)
+    imports, selection = Imports(gateway.catalog, gateway.sender), Selection(include or [], exclude or [])
+    return Json(await imports.run(principal, name, data, selection, stage=stage, dry_run=dry_run))

@@ -1,0 +1,91 @@
+"""What an import finds, whatever its source, and which of it was asked for."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from msgspec import Struct, field
+
+from app.core.calls import CompileTool
+from app.core.definitions.base import parse
+from app.core.definitions.tool import ToolDefinition
+from app.core.errors import Invalid
+from app.core.jsontext import JsonObject
+
+MAX_OPERATIONS = 10_000
+
+
+class Unusable(Exception):
+    """An operation cannot be a tool. The message is the reason."""
+
+
+class Candidate(Struct, kw_only=True):
+    """One operation. If it is wanted, it ends with either a `body` or a `reason`."""
+
+    stem: str
+    """The name that it asks for, after `<backend>_`."""
+    id: str = ""
+    """The `operationId`, or an MCP server's name for the tool."""
+    method: str | None = None
+    path: str | None = None
+    tags: list[str] = field(default_factory=list)
+    is_wanted: bool = True
+    body: JsonObject | None = None
+    options: list[str] = field(default_factory=list)
+    """The fields that the source sets expressly."""
+    reason: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return self.id if self.path is None else f"{self.method or '*'} {self.path}"
+
+    def define(self, backend: str, fields: JsonObject, compile_tool: CompileTool) -> None:
+        """Raises `Invalid` where registering the same by hand would."""
+        definition = parse(ToolDefinition, {"restricted": True, **fields, "backend": backend})
+        self.warnings += compile_tool(backend, definition).warnings
+        self.body = stored_form(definition)
+
+
+class Source(Struct):
+    title: str = ""
+    warnings: list[str] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
+
+
+def stored_form(definition: ToolDefinition) -> JsonObject:
+    return definition.model_dump(mode="json", exclude={"name"})
+
+
+class Selection(Struct, frozen=True):
+    include: list[str] = field(default_factory=list)
+    exclude: list[str] = field(default_factory=list)
+
+    def mark(self, backend: str, candidates: list[Candidate]) -> list[str]:
+        """Sets `is_wanted`, and returns a warning for each pattern that matches nothing."""
+        if len(candidates) > MAX_OPERATIONS:
+            raise Invalid("", f"There are more than {MAX_OPERATIONS:,} operations.", code="invalid_document")
+        used: set[str] = set()
+        for candidate in candidates:
+            matched = set(_matching([*self.include, *self.exclude], backend, candidate))
+            is_included = not self.include or not matched.isdisjoint(self.include)
+            candidate.is_wanted = is_included and matched.isdisjoint(self.exclude)
+            used |= matched
+        return [f"`{pattern}` matches no operation." for pattern in self.include + self.exclude if pattern not in used]
+
+
+def _matching(patterns: list[str], backend: str, candidate: Candidate) -> Iterable[str]:
+    facets = {
+        "tag": candidate.tags,
+        "method": [candidate.method or ""],
+        "path": [candidate.path or ""],
+        "operation": [candidate.id, candidate.label, f"{backend}_{candidate.stem}"],
+    }
+    for pattern in patterns:
+        facet, _, glob = pattern.partition(":")
+        values = facets.get(facet) if glob else None
+        if values is None:
+            glob, values = pattern, [value for values in facets.values() for value in values]
+        glob = re.sub(r"\[", "[[]", glob.strip().casefold())
+        if any(value and fnmatchcase(value.casefold(), glob) for value in values):
+            yield pattern

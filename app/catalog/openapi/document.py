@@ -1,0 +1,131 @@
+"""A whole document, as candidates for tools."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+from msgspec import Struct
+
+from app.catalog.openapi.candidates import Candidate, Selection, Source, Unusable
+from app.catalog.openapi.credentials import Credentials
+from app.catalog.openapi.names import operation_stem, snake_case
+from app.catalog.openapi.operations import OPTIONS, Operation
+from app.catalog.openapi.references import References, as_list, as_object
+from app.core.calls import CompileTool
+from app.core.documents import load_document
+from app.core.errors import Invalid
+from app.core.jsontext import JsonObject, dumps
+
+MAX_IMPORT_BYTES = 10 * 2**20
+"""Of all the tools of one import, which every replica reads in one piece."""
+
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
+
+
+class Destination(Struct, frozen=True):
+    """The backend, without its secrets."""
+
+    name: str
+    base_url: str
+    auth_header: str | None
+
+
+def read_openapi(
+    data: bytes,
+    backend: Destination,
+    selection: Selection,
+    compile_tool: CompileTool,
+    is_reserved_header: Callable[[str], bool],
+) -> Source:
+    """Raises `Invalid` for what is wrong with the document as a whole."""
+    document = _checked(load_document(data))
+    references = References(document)
+    supplied = [("query", name) for name, _ in parse_qsl(urlsplit(backend.base_url).query)]
+    supplied += [("header", backend.auth_header)] if backend.auth_header else []
+    try:
+        credentials = Credentials(references, document, supplied, is_reserved_header)
+    except Unusable as error:
+        raise _refusal(f"A security scheme cannot be read: {error}.") from None
+    operations = [
+        Operation(references, credentials, document, *found) for found in _list(references, document, backend)
+    ]
+    source = Source(str(as_object(document.get("info")).get("title", ""))[:200])
+    source.candidates = [operation.candidate for operation in operations]
+    source.warnings = selection.mark(backend.name, source.candidates)
+    if warning := _address_warning(document, backend):
+        source.warnings.append(f"The document {warning}.")
+    size = 0
+    for operation in operations:
+        if operation.candidate.is_wanted and not operation.candidate.reason:
+            _convert(operation, backend, compile_tool)
+            if (size := size + len(dumps(operation.candidate.body))) > MAX_IMPORT_BYTES:
+                raise _refusal(f"The tools take more than {MAX_IMPORT_BYTES >> 20} MB. Import parts, with `include`.")
+    return source
+
+
+def _refusal(message: str) -> Invalid:
+    return Invalid("", message, code="invalid_document")
+
+
+def _checked(document: Any) -> JsonObject:
+    if document is None:
+        raise _refusal("The body is empty. Send the OpenAPI document itself, as JSON or YAML.")
+    version = str(as_object(document).get("openapi") or as_object(document).get("swagger"))
+    if not re.match(r"[23](\.|$)", version):
+        raise _refusal("The body is not an OpenAPI document: it has neither `openapi: 3.x` nor `swagger: '2.0'`.")
+    if OPTIONS in document:
+        raise _refusal(f"`{OPTIONS}` belongs on an operation, not at the top of the document.")
+    return as_object(document)
+
+
+def _list(
+    references: References, document: JsonObject, backend: Destination
+) -> Iterator[tuple[JsonObject, JsonObject, Candidate]]:
+    for path, written in as_object(document.get("paths")).items():
+        if path.startswith("x-"):
+            continue
+        try:
+            path_item = references.follow(written)
+        except Unusable as error:
+            yield {}, {}, Candidate(stem="", path=path, reason=str(error))
+            continue
+        for key, value in path_item.items():
+            if key.lower() in _METHODS:
+                candidate = Candidate(stem="", method=key.upper(), path=path)
+                try:
+                    operation = references.follow(value)
+                except Unusable as error:
+                    operation, candidate.reason = {}, str(error)
+                candidate.id = str(operation.get("operationId") or "")
+                candidate.tags = [str(tag) for tag in as_list(operation.get("tags"))]
+                chosen = str(as_object(operation.get(OPTIONS)).get("name") or "").removeprefix(f"{backend.name}_")
+                candidate.stem = snake_case(chosen) or operation_stem(candidate.id, key, path)
+                yield path_item, operation, candidate
+
+
+def _convert(operation: Operation, backend: Destination, compile_tool: CompileTool) -> None:
+    candidate = operation.candidate
+    try:
+        candidate.define(backend.name, operation.fields(), compile_tool)
+    except (Unusable, Invalid) as error:
+        candidate.reason = str(error)
+    if warning := _address_warning(operation.path_item | operation.written, backend):
+        candidate.warnings.append(f"it {warning}")
+
+
+def _address_warning(holder: JsonObject, backend: Destination) -> str | None:
+    addresses = [_server_url(as_object(server)) for server in as_list(holder.get("servers"))]
+    addresses += [str(holder["basePath"])] if "basePath" in holder else []
+    paths = [re.sub(r"^([^/]*//[^/]*|[^/]*[.}][^/]*)|[?#].*", "", address).strip("/") for address in addresses]
+    ours = urlsplit(backend.base_url).path.strip("/")
+    if not paths or ours in paths:
+        return None
+    return f"is served under `/{paths[0][:200]}`, but calls go to the backend's `base_url`, under `/{ours}`"
+
+
+def _server_url(server: JsonObject) -> str:
+    url = str(server.get("url", ""))
+    for name, variable in as_object(server.get("variables")).items():
+        url = url.replace(f"{{{name}}}", str(as_object(variable).get("default", "")))
+    return url

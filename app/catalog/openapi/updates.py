@@ -1,0 +1,68 @@
+"""An imported tool, brought up to date."""
+
+from dataclasses import dataclass, field
+
+from app.catalog.openapi import edits
+from app.catalog.openapi.candidates import stored_form
+from app.catalog.openapi.guards import check_still_guarded, loosened
+from app.core.definitions.base import parse
+from app.core.definitions.tool import ToolDefinition
+from app.core.jsontext import JsonObject
+
+
+@dataclass(slots=True)
+class Update:
+    body: JsonObject
+    fingerprints: dict[str, str]
+    changed: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def first_version(body: JsonObject) -> Update:
+    update = Update(body, edits.fingerprints(edits.split(body)))
+    definition = parse(ToolDefinition, body)
+    looks_like_a_write = definition.http and definition.http.method not in ("GET", "HEAD")
+    if not definition.approver and (looks_like_a_write or definition.resolved_effect != "read"):
+        update.warnings.append("the document lets it run without approval")
+    if not definition.restricted:
+        update.warnings.append("the document offers it to every agent that has `*`")
+    return update
+
+
+def next_version(current: JsonObject, baseline: dict[str, str], incoming: JsonObject, options: list[str]) -> Update:
+    """`options` are those that the source sets expressly. Raises `Unusable` and `Invalid`."""
+    now, arriving = edits.split(current), edits.split(incoming)
+    update = Update(current, edits.fingerprints(arriving))
+    merged = edits.merge(baseline, now, arriving)
+    update.kept = merged.kept
+    update.warnings += [f"`{name}` changed in the source, and the edit made here stays" for name in merged.overruled]
+    if merged.parts == now:
+        return update
+
+    old, fields = parse(ToolDefinition, current), edits.join(merged.parts)
+    if now.get("http.method") != merged.parts.get("http.method"):
+        for option in _exemptions(old, merged.kept):
+            fields[option] = incoming[option]
+            update.kept.remove(option)
+            update.warnings.append(f"its method changed, so the `{option}` that was set here no longer applies")
+    for option, value in loosened(old, parse(ToolDefinition, fields)).items():
+        if option in options:
+            update.warnings.append(f"the source changes `{option}`, which may now guard less")
+            continue
+        # Its old fingerprint stays too, so that the source can still lift it by saying so.
+        fields[option] = value
+        update.fingerprints |= {name: mark for name, mark in baseline.items() if name.partition(".")[0] == option}
+        update.warnings.append(f"the source no longer calls for its `{option}`, which stays until it is changed here")
+    new = parse(ToolDefinition, fields)
+    check_still_guarded(old, new)
+    body = stored_form(new)
+    if changed := edits.differences(edits.fingerprints(now), edits.fingerprints(edits.split(body))):
+        update.body, update.changed = body, changed
+    return update
+
+
+def _exemptions(tool: ToolDefinition, edited: list[str]) -> list[str]:
+    """What a person allowed for one method, they did not allow for another."""
+    is_lenient = {"approval": tool.approval == "none", "effect": tool.effect in ("read", "idempotent")}
+    return [option for option, lenient in is_lenient.items() if lenient and option in edited]

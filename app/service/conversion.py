@@ -1,0 +1,88 @@
+"""Converts a document away from the event loop.
+
+A large one gets a process of its own. In a thread, its parser and the garbage collector would hold the
+interpreter's lock for longer than a chat may wait.
+"""
+
+import asyncio
+import gc
+import os
+import sys
+
+import msgspec
+
+from app.catalog.openapi.candidates import Candidate, Selection, Source
+from app.catalog.openapi.document import Destination, read_openapi
+from app.catalog.pacing import Paced
+from app.core.errors import Invalid, Unavailable
+from app.core.jsontext import dumps
+from app.tools.compiler import compile_tool
+from app.tools.request.names import is_reserved_header
+
+THREAD_BYTES = 16_000
+MAX_SECONDS = 60
+
+
+class _Job(msgspec.Struct):
+    backend: Destination
+    selection: Selection
+
+    def run(self, data: bytes) -> Source:
+        return read_openapi(data, self.backend, self.selection, compile_tool, is_reserved_header)
+
+
+class _Answer(msgspec.Struct):
+    """The first line of the process's output. Each further line is a candidate."""
+
+    source: Source | None = None
+    refusal: str = ""
+
+
+async def convert(data: bytes, backend: Destination, selection: Selection) -> Source:
+    job = _Job(backend, selection)
+    if len(data) <= THREAD_BYTES:
+        return await asyncio.to_thread(job.run, data)
+    first, *lines = (await _in_process(dumps(job) + b"\n" + data)).splitlines()
+    answer = msgspec.json.decode(first, type=_Answer)
+    if answer.source is None:
+        raise Invalid("", answer.refusal, code="invalid_document")
+    answer.source.candidates = [msgspec.json.decode(line, type=Candidate) async for line in Paced(lines)]
+    return answer.source
+
+
+async def _in_process(request: bytes) -> bytes:
+    pipe = asyncio.subprocess.PIPE
+    # It finds modules where this process does, and gets none of its secrets.
+    environment = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_", "DYLD_"))}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, env=environment
+    )
+    try:
+        async with asyncio.timeout(MAX_SECONDS):
+            output, _ = await process.communicate(request)
+    except TimeoutError:
+        message = f"Converting took more than {MAX_SECONDS} seconds. Import parts, with `include`."
+        raise Invalid("", message, code="invalid_document") from None
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        raise Unavailable("The process that converts documents failed. It may have run out of memory.")
+    return output
+
+
+def _serve() -> None:
+    gc.set_threshold(100_000)
+    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=_Job)
+    try:
+        source = job.run(sys.stdin.buffer.read())
+        lines = [_Answer(Source(source.title, source.warnings)), *source.candidates]
+    except Invalid as error:
+        lines = [_Answer(refusal=error.message)]
+    sys.stdout.buffer.write(msgspec.json.Encoder().encode_lines(lines))
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,71 @@
+"""Imports a backend's tools, all in one release."""
+
+import asyncio
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from app.catalog.catalog import Catalog
+from app.catalog.draft import Draft
+from app.catalog.history import Version
+from app.catalog.openapi.candidates import Selection, Source
+from app.catalog.openapi.document import Destination
+from app.catalog.openapi.names import MAX_BACKEND_NAME
+from app.catalog.openapi.reconcile import Reconciler, Report
+from app.core.definitions.base import parse
+from app.core.definitions.tool import ToolDefinition
+from app.core.errors import Invalid, NotFound
+from app.core.jsontext import JsonObject
+from app.core.principal import Principal
+from app.service.conversion import convert
+from app.service.reach import require_backend
+from app.tools.sender import Sender
+
+MAX_DOCUMENT_BYTES = 32 * 2**20
+CONVERSIONS_AT_ONCE = 2
+
+_slots: WeakKeyDictionary[Catalog, asyncio.Semaphore] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class Imports:
+    catalog: Catalog
+    sender: Sender
+
+    async def run(
+        self, principal: Principal, name: str, data: bytes, selection: Selection, *, stage: bool, dry_run: bool
+    ) -> Report:
+        principal.require_backend(name)
+        history = await self.catalog.preview() if stage else self.catalog.history
+        backend = _found(history.live["backend"].get(name))
+        principal.require_host(backend.body["base_url"])
+        if len(name) > MAX_BACKEND_NAME:
+            raise Invalid("name", f"must be at most {MAX_BACKEND_NAME} characters, since tool names start with it")
+        async with _slots.setdefault(self.catalog, asyncio.Semaphore(CONVERSIONS_AT_ONCE)):
+            source = await self._read(backend, data, selection)
+
+        async def write(draft: Draft) -> Report:
+            _found(draft.get("backend", name))
+            require_backend(principal, draft, name)
+
+            def check(tool: str, body: JsonObject) -> None:
+                if body["check_with"] and (other := draft.get("tool", body["check_with"])):
+                    principal.require_backend(other.body["backend"])
+                self.catalog.compile_tool(tool, parse(ToolDefinition, body))
+
+            draft.note = f"Import into {name}"
+            report = await Reconciler(draft, name, source, check).run()
+            await draft.check(name_places=True)
+            return report
+
+        return await self.catalog.change(principal.label, write, stage=stage, dry_run=dry_run)
+
+    async def _read(self, backend: Version, data: bytes, selection: Selection) -> Source:
+        auth = backend.body["auth"] or {}
+        header = auth["name"] if auth.get("type") == "header" else None
+        return await convert(data, Destination(backend.name, backend.body["base_url"], header), selection)
+
+
+def _found(backend: Version | None) -> Version:
+    if backend is None:
+        raise NotFound("There is no such backend. Register it first, with its `base_url`.")
+    return backend
