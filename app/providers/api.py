@@ -2,17 +2,20 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from msgspec import Struct
 
 from app.core.jsontext import JsonObject, dumps
-from app.core.models import ModelRequest, Prompt, Usage
-from app.core.transcript import Call, Reply, Result, Stop
+from app.core.models import ModelRequest, ServerTool, ToolOffer, Usage
+from app.core.transcript import Attachment, Call, Citation, Reply, Result, Stop
 from app.providers.failures import Failure
 from app.providers.profiles import Profile
 from app.providers.sdks import OpenSdk
+from app.providers.strict import Dialect
+
+PDF = "application/pdf"
 
 
 class DraftCall(Struct):
@@ -30,6 +33,9 @@ class Draft(Struct):
     provider_stop: str | None
     text: str
     calls: Sequence[DraftCall] = ()
+    citations: tuple[Citation, ...] = ()
+    container: str = ""
+    """Where the provider ran code, if the next request has to name it."""
 
 
 class Assembly(ABC):
@@ -64,17 +70,39 @@ class ModelApi(ABC):
     legal_id: ClassVar[re.Pattern[str]]
     open_sdk: ClassVar[OpenSdk]
     assembly: ClassVar[type[Assembly]]
+    dialect: ClassVar[Dialect]
+    server_tools: ClassVar[Mapping[ServerTool, JsonObject]] = {}
+    addition_headers: ClassVar[Mapping[str, str]] = {}
+    """For a request that holds an `addition`."""
 
     @abstractmethod
-    def prefix(self, prompt: Prompt) -> bytes:
-        """The body's members that `prompt` decides, up to where the first item of history goes."""
+    def tool(self, tool: ToolOffer) -> JsonObject: ...
 
     @abstractmethod
-    def options(self, request: ModelRequest, profile: Profile, output_cap: int) -> JsonObject:
+    def prefix(self, system: str, tools: list[JsonObject], loaded: list[JsonObject], *, is_marked: bool) -> bytes:
+        """The body's members up to where the first item of history goes, with cache markers if it `is_marked`."""
+
+    def mark(self, history: list[bytes]) -> None:  # noqa: B027
+        """Adds cache markers to one request's history, where the provider does not place its own."""
+
+    @abstractmethod
+    def options(self, request: ModelRequest, profile: Profile, output_cap: int, *, has_tools: bool) -> JsonObject:
         """The members that may change between requests. They go after the history."""
 
-    def user(self, text: str) -> bytes:
-        return dumps({"role": "user", "content": text})
+    @abstractmethod
+    def output_format(self, output: ToolOffer, server_tools: Sequence[ServerTool]) -> JsonObject:
+        """The members that ask for this output, or none if the API cannot."""
+
+    @abstractmethod
+    def user(self, text: str, attachments: Sequence[Attachment] = ()) -> bytes: ...
+
+    def with_instruction(self, last: bytes, instruction: str) -> bytes:
+        """A user's message or some results, followed by words of the gateway's."""
+        return last + b"," + self.user(instruction)
+
+    def addition(self, tools: list[JsonObject]) -> bytes:
+        """An item that adds tools. Only called where a profile says `appends_tools`."""
+        raise NotImplementedError
 
     @abstractmethod
     def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
@@ -95,6 +123,10 @@ class ModelApi(ABC):
     def usage(self, message: JsonObject) -> Usage | None:
         """Never raises: it also reads the messages of failed requests."""
 
+    def searches(self, message: JsonObject) -> int:
+        """How many web searches the provider bills. Never raises."""
+        return 0
+
     @abstractmethod
     def draft(self, message: JsonObject) -> Draft:
         """Raises `Failure` if the message reports one."""
@@ -102,6 +134,22 @@ class ModelApi(ABC):
     @abstractmethod
     def native(self, message: JsonObject, calls: Sequence[Call]) -> Any:
         """What to replay of a message that ended normally. `calls` are its draft's calls, mended."""
+
+
+def read_citations(sources: Iterable[Any]) -> tuple[Citation, ...]:
+    """Each once, and only those of web pages, since frontends make links of them."""
+    found = []
+    for source in sources:
+        if type(source) is dict:
+            texts = {key: value for key, value in source.items() if type(value) is str}
+            if texts.get("url", "").lower().startswith(("https://", "http://")):
+                found.append(Citation(texts["url"], texts.get("title"), texts.get("cited_text")))
+    return tuple(dict.fromkeys(found))
+
+
+def opening(members: JsonObject, history_key: str) -> bytes:
+    """The members that are not empty, then the start of the history's array."""
+    return dumps({key: value for key, value in members.items() if value} | {history_key: []})[1:-2]
 
 
 def token_count(usage: Any, *path: str) -> int:

@@ -1,81 +1,152 @@
 """A request's body, joined from pieces that are each encoded once."""
 
+import math
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from app.core.ids import digest
 from app.core.jsontext import JsonObject, dumps
-from app.core.models import Prompt
-from app.core.transcript import Step, Transcript, UserMessage
+from app.core.models import ModelRequest, Need, Prompt, ServerTool, ToolOffer
+from app.core.transcript import Transcript
 from app.providers.api import ModelApi
-from app.providers.mending import portable_id
+from app.providers.extras import Extras
+from app.providers.history import History, Survey, is_own
+from app.providers.profiles import Profile
+from app.providers.strict import Budget
+
+_OUTPUT_INSTRUCTION = (
+    "Call any tools that you need first. Then give your final answer to this request as JSON alone, "
+    "with no code fence and no other text. It must fit this JSON Schema:\n"
+)
 
 
-class _Encoded:
-    __slots__ = ("count", "pieces")
+class Written(Struct, frozen=True):
+    content: bytes
+    headers: Mapping[str, str]
+    instruction: str
+    """What it tells the model that is not in the transcript."""
+    has_attachments: bool
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.pieces: list[bytes] = []
+
+class _Layout(Struct, frozen=True):
+    """Everything but the items that the bytes depend on. While it stays the same, each body extends the last."""
+
+    prompt: Prompt
+    server_tools: tuple[ServerTool, ...]
+    is_marked: bool
+    listed: int
+    """How many loaded tools are in the tool list. The others are added in place."""
+    reasoning_from: float
+    withheld: frozenset[Need]
 
 
 class BodyWriter:
-    """Up to the end of its history, each body that it writes for a conversation extends the one before."""
+    """Writes for one model at one endpoint."""
 
-    def __init__(self, api: ModelApi, origin: str, replays_reasoning: bool) -> None:
+    def __init__(self, api: ModelApi, tag: str, model_id: str, profile: Profile, *, replays_reasoning: bool) -> None:
         self._api = api
-        self._origin = origin
+        self._tag = tag
+        self._start = b'{"model":%b,' % dumps(model_id)
+        self._profile = profile
         self._replays_reasoning = replays_reasoning
 
-    def write(self, model_id: str, prompt: Prompt, transcript: Transcript, options: JsonObject) -> bytes:
-        if (prefix := prompt.encoded.get(self._api)) is None:
-            prefix = prompt.encoded[self._api] = self._api.prefix(prompt)
-        history = b",".join(self._history(transcript))
-        return b"".join((b'{"model":', dumps(model_id), b",", prefix, history, b"],", dumps(options)[1:]))
+    def write(self, request: ModelRequest, output_cap: int, extras: Extras) -> Written:
+        api, profile, survey = self._api, self._profile, Survey.of(request.transcript)
+        extras.used.clear()
+        layout = self._layout(request, survey, extras)
+        prefix, history = self._encoded(layout, request.transcript, survey)
+        has_tools = bool(request.prompt.tools or survey.loaded or layout.server_tools)
+        options = api.options(request, profile, output_cap, has_tools=has_tools)
+        if request.cache_key and profile.takes_cache_key and extras.use("markers"):
+            options["prompt_cache_key"] = request.cache_key[:64]
+        if history.container and layout.server_tools and extras.use(f"container:{history.container}"):
+            options["container"] = history.container
+        instruction = ""
+        if request.output:
+            may_call = has_tools and request.tool_choice.mode != "none"
+            members, instruction = self._output(request.output, history.budget, layout, extras, may_call=may_call)
+            options |= members
+            instruction = history.unsaid(instruction)
+        pieces = history.pieces(instruction)
+        if layout.is_marked:
+            api.mark(pieces)
+        content = b"".join((self._start, prefix, b",".join(pieces), b"],", dumps(options)[1:]))
+        headers = api.addition_headers if len(survey.loaded) > layout.listed else {}
+        return Written(content, headers, instruction, bool(survey.attached - layout.withheld))
 
     def may_send_reasoning(self, transcript: Transcript) -> bool:
-        return self._replays_reasoning and any(map(self._is_own, transcript.items[transcript.reasoning_from :]))
+        items = transcript.items[transcript.reasoning_from :]
+        return self._replays_reasoning and any(is_own(item, self._tag) for item in items)
 
-    def _history(self, transcript: Transcript) -> list[bytes]:
-        key = (self, transcript.reasoning_from)
-        encoded: _Encoded = transcript.encoded.get(key) or transcript.encoded.setdefault(key, _Encoded())
-        items = transcript.items
-        for index in range(encoded.count, len(items)):
-            item = items[index]
-            if isinstance(item, UserMessage):
-                encoded.pieces.append(self._api.user(item.text))
-            elif not self._is_own(item):
-                encoded.pieces += self._foreign(item)
-            else:
-                with_reasoning = self._replays_reasoning and index >= transcript.reasoning_from
-                is_waiting = self._api.awaits_server(item.reply)
-                if is_waiting and index + 1 == len(items):
-                    # Its bytes depend on what comes next, so they are not kept yet.
-                    return encoded.pieces + self._own(item, with_reasoning, False)
-                encoded.pieces += self._own(item, with_reasoning, is_waiting and not self._is_own(items[index + 1]))
-            encoded.count += 1
-        return encoded.pieces
+    def _layout(self, request: ModelRequest, survey: Survey, extras: Extras) -> _Layout:
+        profile, prompt = self._profile, request.prompt
+        reasoning_from = request.transcript.reasoning_from if self._replays_reasoning else math.inf
+        listed = 0
+        if survey.loaded and not self._appends(request, survey, extras):
+            listed = len(survey.loaded)
+            if profile.binds_reasoning:
+                reasoning_from = max(reasoning_from, survey.after_last_load)
+        withheld = frozenset(survey.attached - profile.abilities)
+        if "image" in survey.attached and "image" not in withheld and not extras.use("image"):
+            withheld |= {"image"}
+        is_marked = profile.takes_cache_markers and extras.use("markers")
+        server_tools = self._server_tools(prompt, survey) if prompt.server_tools else ()
+        return _Layout(prompt, server_tools, is_marked, listed, reasoning_from, withheld)
 
-    def _is_own(self, item: UserMessage | Step) -> bool:
-        return isinstance(item, Step) and item.reply.origin == self._origin and bool(item.reply.native)
+    def _appends(self, request: ModelRequest, survey: Survey, extras: Extras) -> bool:
+        # A provider's first tool changes the start of the prompt wherever it is declared.
+        if not (self._profile.appends_tools and request.prompt.tools):
+            return False
+        # A server may take additions, yet look for a forced tool only in the list.
+        is_forced = request.tool_choice.name in survey.loaded
+        return (not is_forced or extras.use("additions:forced")) and extras.use("additions")
 
-    def _own(self, step: Step, with_reasoning: bool, is_abandoned: bool) -> list[bytes]:
-        reply = self._api.replayed(step.reply, with_reasoning=with_reasoning, is_abandoned=is_abandoned)
-        if step.results:
-            return [reply, self._api.results(step.results, [call.wire_id for call in step.reply.calls])]
-        return [reply] if reply else []
+    def _server_tools(self, prompt: Prompt, survey: Survey) -> tuple[ServerTool, ...]:
+        """Those that the model has. Names must be unique, and a registered tool keeps its own."""
+        taken = survey.loaded.keys() | {tool.name for tool in prompt.tools}
+        usable = (name for name in prompt.server_tools if name in self._profile.abilities)
+        return tuple(name for name in usable if self._api.server_tools[name].get("name") not in taken)
 
-    def _foreign(self, step: Step) -> list[bytes]:
-        reply = step.reply
-        text = reply.text if reply.text.strip() else ""
-        if not text and not reply.calls:
-            return []
-        ids = [portable_id(call.id) for call in reply.calls]
-        pieces = [self._api.portable(text, reply.calls, ids)]
-        if reply.calls:
-            pieces.append(self._api.results(step.results, ids))
-        elif reply.stop == "pause_turn":
-            # Only the endpoint that paused takes a conversation that ends with the assistant.
-            pieces.append(self._api.user("Continue."))
-        return pieces
+    def _encoded(self, layout: _Layout, transcript: Transcript, survey: Survey) -> tuple[bytes, History]:
+        kept: tuple[_Layout, bytes, History] | None = transcript.encoded.get(self)
+        if kept is None or kept[0] != layout:
+            prefix, budget = self._prefix(layout, list(survey.loaded.values()) if layout.listed else ())
+            history = History(
+                self._api,
+                self._tag,
+                budget,
+                reasoning_from=layout.reasoning_from,
+                appends=not layout.listed,
+                withheld=layout.withheld,
+            )
+            kept = transcript.encoded[self] = layout, prefix, history
+        kept[2].catch_up(transcript.items)
+        return kept[1:]
 
+    def _prefix(self, layout: _Layout, loaded: Sequence[ToolOffer]) -> tuple[bytes, Budget]:
+        api, prompt = self._api, layout.prompt
+        if (key := (api, layout.server_tools, layout.is_marked)) not in prompt.encoded:
+            budget = Budget(api.dialect)
+            tools = [api.tool(budget.offer(tool)) for tool in prompt.tools]
+            tools += [api.server_tools[name] for name in layout.server_tools]
+            prompt.encoded[key] = api.prefix(prompt.system, tools, [], is_marked=layout.is_marked), tools, budget
+        prefix, tools, budget = prompt.encoded[key]
+        budget = budget.copy()
+        if loaded:
+            later = [api.tool(budget.offer(tool)) for tool in loaded]
+            prefix = api.prefix(prompt.system, tools, later, is_marked=layout.is_marked)
+        return prefix, budget
 
-def opening(members: JsonObject, history_key: str) -> bytes:
-    """The members that are not empty, then the start of the history's array."""
-    return dumps({key: value for key, value in members.items() if value} | {history_key: []})[1:-2]
+    def _output(
+        self, output: ToolOffer, budget: Budget, layout: _Layout, extras: Extras, *, may_call: bool
+    ) -> tuple[JsonObject, str]:
+        """The members that ask for the output, and the instruction that is needed beside or instead of them."""
+        encoded, members = dumps(output.schema), {}
+        if self._profile.formats_beside_tools or not may_call:
+            strict = budget.output_schema(encoded)
+            offer = ToolOffer(output.name, output.description, strict or output.schema, bool(strict))
+            members = self._api.output_format(offer, layout.server_tools)
+        if members and not extras.use(f"format:{digest(encoded.decode())}"):
+            members = {}
+        return members, "" if members and self._profile.formats_beside_tools else _OUTPUT_INSTRUCTION + encoded.decode()

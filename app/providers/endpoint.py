@@ -7,19 +7,23 @@ from urllib.parse import parse_qsl, urlsplit
 
 import aiohttp
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.core.breaker import Breaker
 from app.core.definitions.backend import is_credential
 from app.core.definitions.endpoint import EndpointDefinition
 from app.core.ids import digest
 from app.core.jsontext import JsonObject
-from app.core.models import ModelAttempt, ModelProgress, ModelRequest
+from app.core.models import ModelAttempt, ModelProgress, ModelRequest, Usage
 from app.core.transcript import Reply
 from app.providers.api import Assembly
 from app.providers.apis import APIS
-from app.providers.bodies import BodyWriter
+from app.providers.bodies import BodyWriter, Written
+from app.providers.extras import Extras
 from app.providers.failures import Failure
+from app.providers.history import Circumstances
 from app.providers.mending import mend
+from app.providers.prices import Tariff
 from app.providers.profiles import Profile
 from app.providers.reading import ShownText, Watchdog, read_plain, read_stream, wait_for_end
 from app.providers.sdks import Sdk
@@ -40,7 +44,6 @@ class Endpoint:
         url = urlsplit(definition.base_url or "")
         # A name that is pointed at another server no longer gets the old one's replies. A new key changes nothing.
         self.origin = f"{name}:{digest(definition.api, url.netloc, url.path.rstrip('/'))[:8]}"
-        self.writer = BodyWriter(self.api, self.origin, definition.replay_reasoning)
         self.secrets = [value for key, value in parse_qsl(url.query) if is_credential(key, value)]
         if definition.api_key:
             self.secrets.append(definition.api_key.get_secret_value())
@@ -58,6 +61,11 @@ class Target(Struct, frozen=True):
     model_id: str
     endpoint: Endpoint
     profile: Profile
+    writer: BodyWriter
+    tariff: Tariff
+    context_tokens: int | None
+    refused: set[str]
+    """The extras that its server turned out not to take."""
 
 
 class Exchange:
@@ -71,17 +79,18 @@ class Exchange:
         self._shown = shown if request.stream else None
         self._assembly: Assembly | None = None
         self._message: JsonObject = {}
+        self.had_attachments = False
         self.began_call = False
         """Whether the model began a call, even one that the reply does not carry."""
 
-    async def run(self, sdk: Sdk, output_cap: int, patience: float | None) -> Reply:
+    async def run(self, sdk: Sdk, output_cap: int, extras: Extras, patience: float | None) -> Reply:
         """`patience` is how long to wait without progress. Raises `Failure`."""
         target, endpoint, request = self._target, self._endpoint, self._request
-        options = endpoint.api.options(request, target.profile, output_cap)
-        content = endpoint.writer.write(target.model_id, request.prompt, request.transcript, options)
+        written = target.writer.write(request, output_cap, extras)
+        self.had_attachments = written.has_attachments
         at, started, outcome = time.time(), time.perf_counter(), "cancelled"
         try:
-            reply = await (self._watched(sdk, content, patience) if patience else self._send(sdk, content, None))
+            reply = await (self._watched(sdk, written, patience) if patience else self._send(sdk, written, None))
         except Failure as failure:
             outcome = failure.kind
             (endpoint.breaker.failed if failure.is_outage else endpoint.breaker.succeeded)()
@@ -92,24 +101,29 @@ class Exchange:
             return reply
         finally:
             seconds = time.perf_counter() - started
-            usage = endpoint.api.usage(self._assembly.message if self._assembly else self._message)
+            usage = self._usage()
             endpoint.metrics.model_request(endpoint.name, target.model_id, outcome, seconds)
             self._progress.attempted(ModelAttempt(target.name, at, seconds, outcome, usage))
 
-    async def _watched(self, sdk: Sdk, content: bytes, patience: float) -> Reply:
+    def _usage(self) -> Usage | None:
+        api, message = self._endpoint.api, self._assembly.message if self._assembly else self._message
+        usage = api.usage(message)
+        return usage and replace(usage, cost_usd=self._target.tariff.cost(usage, api.searches(message)))
+
+    async def _watched(self, sdk: Sdk, written: Written, patience: float) -> Reply:
         try:
             async with asyncio.timeout(None) as timeout:
                 watchdog = Watchdog(timeout, patience)
                 try:
-                    return await self._send(sdk, content, watchdog)
+                    return await self._send(sdk, written, watchdog)
                 finally:
                     watchdog.stop()
         except TimeoutError:
             raise Failure("stalled", f"nothing came for {patience:.3g} s") from None
 
-    async def _send(self, sdk: Sdk, content: bytes, watchdog: Watchdog | None) -> Reply:
+    async def _send(self, sdk: Sdk, written: Written, watchdog: Watchdog | None) -> Reply:
         api = self._endpoint.api
-        body = await sdk.post(content)
+        body = await sdk.post(written.content, written.headers)
         try:
             # A server may ignore `stream` either way, so its content type has the last word.
             if "event-stream" in body.content_type or (self._request.stream and "json" not in body.content_type):
@@ -122,7 +136,8 @@ class Exchange:
             draft = api.draft(self._message)
             self.began_call = bool(draft.calls)
             used_ids = self._request.transcript.wire_ids
-            return mend(api, self._message, draft, self._target.name, self._endpoint.origin, used_ids)
+            origin = Circumstances(written.instruction, draft.container).origin(self._endpoint.origin)
+            return mend(api, self._message, draft, self._target.name, origin, used_ids)
         except (aiohttp.ClientError, OSError) as error:
             raise Failure("cut_short", type(error).__name__) from None
         except _WRONG_SHAPE:

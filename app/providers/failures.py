@@ -5,21 +5,12 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from app.core.jsontext import BadJson, loads
+from app.core.models import FailureCode
 from app.core.retry import read_retry_after
 
-Code = Literal[
-    "model_unavailable",
-    "model_rate_limited",
-    "model_quota",
-    "model_timeout",
-    "model_auth",
-    "model_rejected",
-    "content_refused",
-    "context_overflow",
-]
 Remedy = Literal["retry", "fall_back", "drop_reasoning", "none"]
 
-_KINDS: dict[str, tuple[Code, Remedy, str]] = {
+_KINDS: dict[str, tuple[FailureCode, Remedy, str]] = {
     "connection_failed": ("model_unavailable", "retry", "the connection failed"),
     "server_error": ("model_unavailable", "retry", "the provider failed"),
     "cut_short": ("model_unavailable", "retry", "the stream ended before the reply did"),
@@ -51,7 +42,9 @@ _KIND_BY_CODE = {
         "auth": "authentication_error permission_error invalid_api_key",
         "context_overflow": "context_length_exceeded exceed_context_size_error request_too_large",
         "content_refused": "invalid_prompt bio_policy cyber_policy misalignment_policy_violation content_filter "
-        "content_policy_violation",
+        "content_policy_violation invalid_image invalid_image_format invalid_base64_image invalid_image_url "
+        "invalid_image_mode image_too_large image_too_small image_parse_error image_content_policy_violation "
+        "image_file_too_large unsupported_image_media_type empty_image_file",
         "reasoning_refused": "invalid_encrypted_content",
         "bad_generation": "tool_use_failed",
         "rate_limited": "rate_limit_error rate_limit_exceeded slow_down",
@@ -77,8 +70,9 @@ _KIND_BY_WORDING = {
     r"|exceeds? .{0,30}context (window|size|limit)",
     "content_refused": r"content (filtering|management) policy",
     "reasoning_refused": r"invalid .?signature|thought.signature|thinking. blocks .{0,60}cannot be modified"
-    r"|encrypted.content|'rs_|\breasoning(_content|_details)?\b",
+    r"|container (is|has) expired|encrypted.content|'rs_|\breasoning(_content|_details)?\b",
 }
+_ABOUT_ATTACHMENT = re.compile(r"(?<![a-z])(images?|pdfs?|documents?|files?)(?![a-z])", re.IGNORECASE)
 
 
 class Failure(Exception):
@@ -100,6 +94,11 @@ class Failure(Exception):
             detail = detail.replace(secret, "***")
         detail = " ".join(detail[:400].encode(errors="replace").decode().split())
         return self._summary + (f" (HTTP {self.status})" if self.status else "") + (f": {detail}" if detail else ".")
+
+
+def blames_attachment(failure: Failure) -> bool:
+    """For a request that had one. Few providers give a code for a file that they cannot read."""
+    return failure.kind == "rejected" and bool(_ABOUT_ATTACHMENT.search(failure.detail[:2000]))
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:

@@ -8,14 +8,22 @@ from typing import Self
 from app.core.definitions.endpoint import EndpointDefinition
 from app.core.models import ModelFailed, ModelProgress, ModelRequest, Need
 from app.core.transcript import Reply
+from app.providers.bodies import BodyWriter
 from app.providers.endpoint import Endpoint, Target
 from app.providers.inquiry import Inquiry
+from app.providers.prices import Tariff, find_listing, load_price_list
 from app.providers.profiles import profile_of
 from app.providers.sdks import Sdk
 from app.providers.transport import open_session
 from app.telemetry.metrics import Metrics
 
 _KEY_VARIABLES = {"anthropic": "ANTHROPIC_API_KEY", "openai": "OPENAI_API_KEY", "openai-chat": "OPENAI_API_KEY"}
+_NEEDS: dict[Need, str] = {
+    "image": "images",
+    "pdf": "PDF files",
+    "web_search": "the provider-side tool `web_search`",
+    "code_execution": "the provider-side tool `code_execution`",
+}
 
 
 class ModelGateway:
@@ -26,6 +34,7 @@ class ModelGateway:
         self._connecting = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
+        self._price_list = await asyncio.to_thread(load_price_list)
         self._session = open_session()
         return self
 
@@ -38,8 +47,11 @@ class ModelGateway:
             await self._connect(target.endpoint)
 
     def objection(self, model: str, needs: Collection[Need] = ()) -> str | None:
-        if self._target(model):
-            return None
+        if target := self._target(model):
+            lacking = [
+                words for need, words in _NEEDS.items() if need in needs and need not in target.profile.abilities
+            ]
+            return f"the endpoint `{target.endpoint.name}` does not take {' or '.join(lacking)}" if lacking else None
         name, _, model_id = model.partition(":")
         if not model_id:
             return "a model is named `<endpoint>:<model id>`"
@@ -48,7 +60,10 @@ class ModelGateway:
         return f"there is no endpoint `{name}`; those configured are: {', '.join(sorted(self._endpoints)) or 'none'}"
 
     def input_limit(self, model: str) -> int | None:
-        return None
+        target = self._target(model)
+        if target is None or not (window := target.context_tokens):
+            return None
+        return window - min(target.profile.output_limit or target.profile.output_cap, window // 2)
 
     def can_be_forced(self, model: str) -> bool:
         target = self._target(model)
@@ -66,7 +81,14 @@ class ModelGateway:
         name, _, model_id = model.partition(":")
         if not model_id or (endpoint := self._endpoints.get(name)) is None:
             return None
-        return Target(model, model_id, endpoint, profile_of(model_id, endpoint.definition))
+        definition = endpoint.definition
+        profile, listing = profile_of(model_id, definition), find_listing(self._price_list, model_id, definition)
+        writer = BodyWriter(
+            endpoint.api, endpoint.origin, model_id, profile, replays_reasoning=definition.replay_reasoning
+        )
+        tariff = Tariff(listing, definition.prices.get(model_id) or definition.prices.get("*"))
+        window = definition.context_tokens or (listing.context_window if listing else None)
+        return Target(model, model_id, endpoint, profile, writer, tariff, window, refused=set())
 
     async def _connect(self, endpoint: Endpoint) -> Sdk:
         # One at a time, or a burst of first turns would fill the thread pool with the same import.

@@ -10,7 +10,8 @@ from app.core.models import ModelFailed, ModelProgress, ModelRequest
 from app.core.retry import retry_delay
 from app.core.transcript import Reply
 from app.providers.endpoint import Endpoint, Exchange, Target
-from app.providers.failures import Failure
+from app.providers.extras import Extras
+from app.providers.failures import Failure, blames_attachment
 from app.providers.reading import ShownText
 from app.providers.sdks import Sdk
 
@@ -61,17 +62,22 @@ class Inquiry:
         return reply
 
     async def _ask(self, target: Target, cap: int, has_fallback: bool) -> tuple[Reply, bool]:
-        endpoint, failures = target.endpoint, 0
+        endpoint, failures, extras = target.endpoint, 0, Extras(target.refused)
         sdk = endpoint.sdk or await self._connect(endpoint)
         while endpoint.breaker.admit():
             exchange = Exchange(target, self._request, self._progress, self._shown)
             try:
-                return await exchange.run(sdk, cap, self._patience(endpoint, has_fallback)), exchange.began_call
+                reply = await exchange.run(sdk, cap, extras, self._patience(endpoint, has_fallback))
+                extras.succeeded()
+                return reply, exchange.began_call
             except Failure as failure:
                 self._shown.withdraw()
-                if failure.remedy == "drop_reasoning" and endpoint.writer.may_send_reasoning(self._request.transcript):
-                    self._request = replace(self._request, transcript=self._request.transcript.without_reasoning())
-                    self._dropped_reasoning, delay = True, 0.0
+                if extras.spare_named(failure) or self._drop_reasoning(target, failure):
+                    delay = 0.0
+                elif exchange.had_attachments and blames_attachment(failure):
+                    raise Failure("content_refused", failure.detail, status=failure.status) from None
+                elif extras.spare_suspect(failure):
+                    delay = 0.0
                 else:
                     failures += 1
                     wait = retry_delay(failures, self._request.deadline, failure.retry_after)
@@ -85,6 +91,13 @@ class Inquiry:
         refusal = Failure("breaker_open")
         refusal.retry_after = endpoint.breaker.seconds_to_probe
         raise refusal
+
+    def _drop_reasoning(self, target: Target, failure: Failure) -> bool:
+        if failure.remedy != "drop_reasoning" or not target.writer.may_send_reasoning(self._request.transcript):
+            return False
+        self._request = replace(self._request, transcript=self._request.transcript.without_reasoning())
+        self._dropped_reasoning = True
+        return True
 
     def _patience(self, endpoint: Endpoint, has_fallback: bool) -> float | None:
         idle_seconds = endpoint.definition.idle_seconds

@@ -22,7 +22,7 @@ def mend(api: ModelApi, message: JsonObject, draft: Draft, model: str, origin: s
     stop, word = draft.stop, draft.provider_stop and draft.provider_stop[:64]
     visible = draft.text if draft.text.strip() else ""
     if stop not in ("end_turn", "pause_turn"):
-        return Reply(model=model, stop=stop, text=visible, provider_stop=word)
+        return Reply(model=model, stop=stop, text=visible, origin=origin, citations=draft.citations, provider_stop=word)
     if len(draft.calls) > MAX_CALLS:
         return Reply(model=model, stop="interrupted", text=visible, provider_stop="too_many_calls")
     calls = _mend_calls(api, draft, used_ids)
@@ -36,6 +36,7 @@ def mend(api: ModelApi, message: JsonObject, draft: Draft, model: str, origin: s
         calls=calls,
         origin=origin,
         native=Raw(dumps(native)),
+        citations=draft.citations,
         provider_stop=word,
     )
 

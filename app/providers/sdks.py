@@ -3,7 +3,8 @@
 Each is imported by the function that needs it, because the two take seconds and 100 MB to load.
 """
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -16,6 +17,7 @@ from app.providers.transport import Body, DirectClient, Route
 
 # The SDKs add an organisation, a project and more from the environment, which is not meant for every server.
 _HEADERS = ("accept", "content-type", "user-agent", "anthropic-version")
+_OPENAI_ACCOUNT_HEADERS = ("openai-organization", "openai-project")
 
 
 class Sdk:
@@ -29,9 +31,12 @@ class Sdk:
         self._status_error: Any = status_error
         self._connection_error = connection_error
 
-    async def post(self, content: bytes) -> Body:
+    async def post(self, content: bytes, headers: Mapping[str, str]) -> Body:
+        options = {"headers": headers} if headers else {}
         try:
-            response = await self._client.post(self._path, content=content, cast_to=httpx2.Response, stream=True)
+            response = await self._client.post(
+                self._path, content=content, cast_to=httpx2.Response, stream=True, options=options
+            )
         except self._status_error as error:
             raise from_response(error.status_code, error.response.headers, error.response.content) from None
         except (self._connection_error, aiohttp.ClientError, OSError) as error:
@@ -60,10 +65,14 @@ def open_openai(endpoint: EndpointDefinition, path: str, session: aiohttp.Client
 def _client(
     stock: Any, endpoint: EndpointDefinition, vendor_url: str, session: aiohttp.ClientSession, **options: Any
 ) -> Any:
-    sent_headers = (*_HEADERS, "authorization") if endpoint.api_key else _HEADERS
+    sent_headers: tuple[str, ...] = (*_HEADERS, "authorization") if endpoint.api_key else _HEADERS
+    key = endpoint.api_key.get_secret_value() if endpoint.api_key else None
+    # The environment's organisation and project go with the environment's key, and would make another one fail.
+    if endpoint.reached_vendor == "openai" and os.environ.get("OPENAI_API_KEY", key) == key:
+        sent_headers += _OPENAI_ACCOUNT_HEADERS
 
     class Client(stock):  # type: ignore[misc]
-        """Only the body differs between requests, so the SDK builds the address and the headers once."""
+        """Only the body and the betas differ between requests, so the SDK builds the address and the rest once."""
 
         _route: Route | None = None
 
@@ -72,9 +81,9 @@ def _client(
                 # They come from the environment too, and could replace the key.
                 self._custom_headers: dict[str, str] = {}
                 first = super()._build_request(options)
-                headers = {name: value for name, value in first.headers.items() if name in sent_headers}
+                headers = {name: value for name, value in first.headers.items() if name in sent_headers and value}
                 self._route = Route(first.url, headers)
-            return self._route.request(options.content)
+            return self._route.request(options.content, options.headers)
 
         def _idempotency_key(self) -> str:
             """Neither SDK sends the key that it makes."""
@@ -83,7 +92,7 @@ def _client(
     base_url, _, query = (endpoint.base_url or vendor_url).partition("?")
     return Client(
         # Given no key, an SDK takes the one in the environment. The stand-in is never sent.
-        api_key=endpoint.api_key.get_secret_value() if endpoint.api_key else "none",
+        api_key=key or "none",
         base_url=base_url,
         default_query=dict(parse_qsl(query)),
         max_retries=0,

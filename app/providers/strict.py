@@ -4,15 +4,15 @@ The gateway validates against the original. So a constraint that a provider lack
 tool whose shape it lacks is offered without strict mode.
 """
 
-import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
 
-from app.core.jsontext import JsonObject, dumps
+from app.core.jsontext import JsonObject, dumps, loads
 from app.core.models import ToolOffer
 
 _FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
@@ -33,12 +33,12 @@ _MAX_ENUM_VALUES = 1000
 _MAX_BYTES = 120_000
 
 
-class Dialect(Struct, frozen=True):
+class Dialect(Struct, frozen=True, eq=False):
     formats: frozenset[str]
     bounds: frozenset[str]
     requires_all: bool
     """Every property is required, and null stands for one that is left out."""
-    budget: Mapping[str, float]
+    budget: Mapping[str, int]
     """For a whole request."""
 
 
@@ -50,17 +50,39 @@ class _Inexpressible(Exception):
     pass
 
 
-def offered(tools: Sequence[ToolOffer], dialect: Dialect) -> Iterator[ToolOffer]:
-    """The tools as they are sent. The budget goes to them in order."""
-    spent: Counter[str] = Counter()
-    for tool in tools:
-        rewriter = _Rewriter(tool.schema, dialect)
-        schema = rewriter.rewrite() if tool.strict else None
-        if schema and all(spent[key] + n <= dialect.budget.get(key, math.inf) for key, n in rewriter.cost.items()):
-            spent += rewriter.cost
-            yield ToolOffer(tool.name, tool.description, schema, strict=True)
-        else:
-            yield ToolOffer(tool.name, tool.description, tool.schema)
+class Budget:
+    """What a request has spent on strict schemas. It goes to them in order, so a later one changes no earlier one."""
+
+    def __init__(self, dialect: Dialect, spent: Mapping[str, int] | None = None) -> None:
+        self._dialect = dialect
+        self._spent = dict(spent or dict.fromkeys(dialect.budget, 0))
+
+    def copy(self) -> "Budget":
+        return Budget(self._dialect, self._spent)
+
+    def offer(self, tool: ToolOffer) -> ToolOffer:
+        """The tool as it is sent."""
+        if not tool.strict:
+            return tool
+        schema, cost = _rewritten(dumps(tool.schema), self._dialect)
+        if not schema or not self._affords(cost):
+            return ToolOffer(tool.name, tool.description, tool.schema)
+        self._spent = {key: spent + cost[key] for key, spent in self._spent.items()}
+        return ToolOffer(tool.name, tool.description, schema, strict=True)
+
+    def output_schema(self, encoded: bytes) -> JsonObject | None:
+        """The strict form, if it fits into what the tools have left. It spends nothing, as it differs between turns."""
+        schema, cost = _rewritten(encoded, self._dialect)
+        return schema if self._affords(cost, free="tools") else None
+
+    def _affords(self, cost: Counter[str], free: str = "") -> bool:
+        return all(self._spent[key] + cost[key] <= most for key, most in self._dialect.budget.items() if key != free)
+
+
+@lru_cache(maxsize=256)
+def _rewritten(encoded: bytes, dialect: Dialect) -> tuple[JsonObject | None, Counter[str]]:
+    rewriter = _Rewriter(loads(encoded), dialect)
+    return rewriter.rewrite(), rewriter.cost
 
 
 class _Rewriter:

@@ -1,7 +1,7 @@
 """The HTTP client under the SDKs: httpx2's interface, with aiohttp doing the work."""
 
 import io
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
@@ -36,8 +36,10 @@ class Route:
         is_proxied = proxy and url.scheme == "https" and not proxy_bypass_environment(url.netloc.decode())
         self.proxy = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy and is_proxied else None
 
-    def request(self, body: bytes) -> httpx2.Request:
-        return httpx2.Request("POST", self._sdk_url, stream=_NO_STREAM, extensions={"route": self, "body": body})
+    def request(self, body: bytes, more_headers: Mapping[str, str] | None) -> httpx2.Request:
+        headers = {**self.headers, **more_headers} if more_headers else self.headers
+        extensions = {"route": self, "body": body, "headers": headers}
+        return httpx2.Request("POST", self._sdk_url, stream=_NO_STREAM, extensions=extensions)
 
 
 class Body(httpx2.AsyncByteStream):
@@ -77,7 +79,7 @@ class _Transport(httpx2.AsyncBaseTransport):
             route.url,
             # aiohttp writes a file in pieces, and so lets other tasks run.
             data=content if len(content) < _LARGE_BODY else io.BytesIO(content),
-            headers=route.headers,
+            headers=request.extensions["headers"],
             proxy=route.proxy,
             allow_redirects=False,
         )

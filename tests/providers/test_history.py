@@ -2,16 +2,15 @@
 
 import json
 import re
-from itertools import permutations
+from itertools import pairwise, permutations
 
 import pytest
 
 from app.core.models import ModelFailed, Prompt, ToolChoice
 from app.core.transcript import Reply as Stored
-from tests.providers.wire import APIS, LOOKUP, conversation, extend, open_talk, plain
+from tests.providers.wire import APIS, CLAUDE, LOOKUP, conversation, extend, open_talk, plain
 from tests.simulator import Call, Fail, RedactedThinking, Reply, Thinking
 
-CLAUDE = "anthropic:claude-sonnet-5-6"
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}}
 ANSWER = {"content": [{"type": "text", "text": "Fine."}], "stop_reason": "end_turn"}
 
@@ -21,8 +20,8 @@ async def test_each_request_extends_the_last_byte_for_byte(talk, api, stream):
     for _ in range(3):
         await talk.step(api, Reply(Thinking("hm"), "Ünï", Call("lookup", {"z": 1, "a": 2})), stream=stream)
         await talk.step(api, "Done.", stream=stream, tool_choice=ToolChoice("none"))
-    for earlier, later in zip(talk.sim.requests, talk.sim.requests[1:], strict=False):
-        assert later.raw.startswith(re.split(rb'\],"(?:max_|tool_choice)', earlier.raw)[0])
+    for earlier, later in pairwise(re.sub(rb',"cache_control":{.*?}', b"", seen.raw) for seen in talk.sim.requests):
+        assert later.startswith(re.split(rb'\],"(?:max_|tool_choice)', earlier)[0])
     cached = (await talk.goes_on(api)).raw
     talk.transcript = talk.transcript.without_reasoning()
     talk.transcript.reasoning_from = 0

@@ -116,7 +116,7 @@ async def test_stream_that_never_ends_properly_fails_with_its_usage(talk, api):
         ("responses", {"type": "error", "code": "rate_limit_exceeded", "message": "Slow"}, "model_rate_limited"),
         ("responses", {"error": {"code": "insufficient_quota"}}, "model_quota"),
         ("responses", {"type": "response.failed", "response": {"error": {"code": "bio_policy"}}}, "content_refused"),
-        ("responses", {"type": "response.failed", "response": {"error": {"code": "invalid_image"}}}, "model_rejected"),
+        ("responses", {"type": "response.failed", "response": {"error": {"code": "invalid_image"}}}, "content_refused"),
         ("responses", {"type": "response.completed", "response": {"status": "queued"}}, "model_unavailable"),
         ("anthropic", {"type": "error", "error": {"type": "invalid_request_error"}}, "model_rejected"),
         ("chat", {"error": {"code": 429}}, "model_rate_limited"),

@@ -5,12 +5,9 @@ import json
 import pytest
 
 from app.core.models import Prompt, ToolOffer
+from tests.providers.wire import record
 
 TEXT = {"type": "string"}
-
-
-def record(required=(), **properties):
-    return {"type": "object", "properties": properties, "required": list(required)}
 
 
 async def offered(talk, api, *schemas, strict=True):

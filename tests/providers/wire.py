@@ -5,6 +5,7 @@ import json
 import time
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import aiohttp
 from aiohttp import web
@@ -18,6 +19,8 @@ from app.telemetry.metrics import Metrics
 from tests.simulator import Simulator
 
 APIS = ("anthropic", "responses", "chat")
+CLAUDE = "anthropic:claude-sonnet-5-6"
+GPT = "responses:gpt-6.2-sol"
 KEY = "sk-marker-0123456789"
 LOOKUP = ToolOffer("lookup", "Look up an order.", {"type": "object", "properties": {"id": {"type": "string"}}})
 PROMPT = Prompt("Be brief.", [LOOKUP])
@@ -32,6 +35,10 @@ class Answer:
     status: int = 200
     content_type: str = "application/json"
     headers: dict = field(default_factory=dict)
+
+
+def record(required=(), **properties):
+    return {"type": "object", "properties": properties, "required": list(required)}
 
 
 def plain(document, status=200, **headers):
@@ -131,17 +138,33 @@ class Talk(Asker):
         self.sim = sim
         self.transcript = conversation()
 
-    async def step(self, models, *script, **options):
+    async def step(self, models, *script, loads=(), **options):
         """Gets one reply and adds it as an agent would: with a result for each call, or else the next question."""
         self.sim.script(*script)
         reply = await self.ask(models, transcript=self.transcript, **options)
         if reply.dropped_reasoning:
             self.transcript = self.transcript.without_reasoning()
         has_content = reply.text or reply.calls or reply.native
-        extend(self.transcript, reply if has_content else Reply(model=reply.model, stop="empty", text="(No answer.)"))
+        extend(
+            self.transcript,
+            reply if has_content else Reply(model=reply.model, stop="empty", text="(No answer.)"),
+            loads,
+        )
         if reply.stop not in ("tool_use", "pause_turn"):
             extend(self.transcript, "And then?")
         return reply
+
+    @property
+    def extensions(self):
+        return [later.extends(earlier) for earlier, later in pairwise(self.sim.requests)]
+
+    async def is_written_alike_afresh(self, model):
+        """Whether a replica that has encoded nothing yet would send the same bytes."""
+        self.sim.script("Fine.", "Fine.")
+        await self.ask(model, transcript=self.transcript)
+        self.transcript.encoded.clear()
+        await self.ask(model, transcript=self.transcript)
+        return self.sim.requests[-1].raw == self.sim.requests[-2].raw
 
     async def sim_accepts(self, path, body):
         self.sim.script("Fine.")
@@ -165,11 +188,11 @@ def conversation(*items):
     return transcript
 
 
-def extend(transcript, item):
+def extend(transcript, item, loads=()):
     if isinstance(item, str):
         transcript.add(UserMessage(item))
     else:
-        transcript.add(Step(item, tuple(Result(f"result {n}", False) for n in range(len(item.calls)))))
+        transcript.add(Step(item, tuple(Result(f"result {n}", False) for n in range(len(item.calls))), tuple(loads)))
 
 
 @asynccontextmanager

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import takewhile
 
+from . import attachments
 from .anthropic_fields import fields, matches, one_of
 from .errors import Refusal, need
 from .request import SeenCall, as_blocks
@@ -26,6 +27,8 @@ RESULT_BLOCK_TYPES = ("text", "image", "document", "search_result", "tool_refere
 SHAPES = {
     "text": ({"type": str, "text": str}, {"cache_control": object, "citations": object}),
     "image": ({"type": str, "source": dict}, {"cache_control": object}),
+    "document": ({"type": str, "source": dict}, {"cache_control": object, "title": str, "citations": dict}),
+    "tool_addition": ({"type": str, "tool": dict}, {"cache_control": object}),
     "thinking": ({"type": str, "thinking": str, "signature": str}, {}),
     "redacted_thinking": ({"type": str, "data": str}, {}),
     "tool_use": (
@@ -56,9 +59,20 @@ def check(request):
     for turn in turns:
         if turn.role == "user":
             request.user_texts += [block["text"] for _, block in turn.blocks if block["type"] == "text"]
+            _attachments(request, turn)
         elif turn.blocks and turn.blocks[-1][1]["type"] == "thinking":
             raise Refusal(f"messages.{turn.index}: The final block in an assistant message cannot be `thinking`.")
     return turns
+
+
+def _attachments(request, turn):
+    for where, block in turn.blocks:
+        if block["type"] in ("image", "document"):
+            source = block["source"]
+            fields(source, f"{where}.source", {"type": str, "media_type": str, "data": str})
+            one_of(source["type"], f"{where}.source.type", ("base64",))
+            is_image = block["type"] == "image"
+            attachments.add(request, source["media_type"], source["data"], block.get("title"), is_image=is_image)
 
 
 def check_text(text, where):
@@ -78,6 +92,10 @@ def _turns(messages):
         need(
             role != "system" or (turns and turns[-1].role != "assistant"),
             f'{where}: a "system" message must follow a user message. Use the top-level `system` parameter.',
+        )
+        need(
+            role != "user" or not turns or turns[-1].role != "system",
+            f'{where}: a "system" message must be last, or be followed by an assistant message.',
         )
         need(message["content"] or role == "assistant", f"{where}: {role} messages must have non-empty content")
         if not turns or turns[-1].role != role:

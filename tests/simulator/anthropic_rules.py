@@ -28,6 +28,13 @@ TOOL_OPTIONAL = {
     "allowed_callers": list,
 }
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+SERVER_TOOLS = {
+    **dict.fromkeys(("web_search_20250305", "web_search_20260209", "web_search_20260318"), "web_search"),
+    **dict.fromkeys(
+        ("code_execution_20250825", "code_execution_20260120", "code_execution_20260521"), "code_execution"
+    ),
+}
+INLINE_TOOLS_BETA = "inline-tools-2026-09-15"
 BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
 
@@ -41,10 +48,13 @@ def check(request, sim):
     request.max_tokens = body["max_tokens"]
     model = traits(request.model)
     _system(request)
-    strict.check_anthropic(_tools(request) + _output(request), model.standard_keywords_only)
+    turns = anthropic_history.check(request)
+    tools = [(f"tools.{index}", tool) for index, tool in enumerate(body.get("tools", ()))]
+    tools += _added_tools(request, turns, model, sim)
+    strict.check_anthropic(_tools(request, tools) + _output(request), model.standard_keywords_only)
+    _container(request, sim)
     _thinking(request, model)
     _tool_choice(request, model)
-    turns = anthropic_history.check(request)
     _cache_markers(body, turns)
     request.binding = anthropic_thinking.check(request, turns, sim.signer)
     need(
@@ -66,23 +76,44 @@ def _system(request):
     request.system = text_of(system)
 
 
-def _tools(request):
-    tools, strict_schemas = request.body.get("tools", []), []
-    for index, tool in enumerate(tools):
-        where = f"tools.{index}.custom"
+def _added_tools(request, turns, model, sim):
+    for where, block in (entry for turn in turns if turn.role == "system" for entry in turn.blocks):
+        need(model.system_messages and sim.tool_additions, f'{where}: Unexpected role "system".')
+        if block["type"] == "tool_addition":
+            betas = request.headers.get("anthropic-beta", "").split(",")
+            need(INLINE_TOOLS_BETA in betas, f"{where}: Input tag 'tool_addition' is not known")
+            fields(block["tool"], f"{where}.tool", {"type": str, "definition": dict})
+            one_of(block["tool"]["type"], f"{where}.tool.type", ("tool_definition",))
+            yield f"{where}.tool.definition", block["tool"]["definition"]
+
+
+def _container(request, sim):
+    if (container := request.body.get("container")) is not None:
+        need(request.server_tools, "container: may only be given with the code execution tool")
+        need(container in sim.containers, f"Container {container} was not found.", status=404)
+
+
+def _tools(request, declared):
+    tools, strict_schemas, names = request.body.get("tools", []), [], set()
+    for place, tool in declared:
+        where, name = f"{place}.custom", tool["name"]
         if tool.get("type") in (None, "custom"):
             fields(tool, where, {"name": str, "input_schema": dict}, TOOL_OPTIONAL)
             matches(tool["name"], f"{where}.name", TOOL_NAME)
             schemas.check_anthropic(tool["input_schema"], f"{where}.input_schema")
         else:
-            need(re.fullmatch(r"\w+_\d{8}", tool["type"]), f"tools.{index}: Input tag '{tool['type']}' is not known")
-        name = tool["name"]
-        need(name not in request.tools, "tools: Tool names must be unique.")
+            one_of(tool["type"], f"{place}.type", tuple(SERVER_TOOLS))
+            fields(tool, place, {"type": str, "name": str}, {**TOOL_OPTIONAL, "max_uses": int})
+            one_of(name, f"{place}.name", (SERVER_TOOLS[tool["type"]],))
+            request.server_tools.append(name)
+        need(name not in names, "tools: Tool names must be unique.")
+        names.add(name)
         need(
             not (tool.get("defer_loading") and tool.get("cache_control")),
             f"{where}: Tools with defer_loading cannot have cache_control set.",
         )
-        request.tools[name] = SeenTool(name, tool.get("description"), tool.get("input_schema"), tool.get("strict"))
+        if "input_schema" in tool:
+            request.tools[name] = SeenTool(name, tool.get("description"), tool["input_schema"], tool.get("strict"))
         if tool.get("strict"):
             strict_schemas.append((where, tool["input_schema"]))
     need(
@@ -101,6 +132,7 @@ def _output(request):
         return []
     fields(config["format"], "output_config.format", {"type": str, "schema": dict})
     one_of(config["format"]["type"], "output_config.format.type", ("json_schema",))
+    need("web_search" not in request.server_tools, "Citations cannot be enabled when output format is set.")
     request.output_schema = config["format"]["schema"]
     return [("output_config.format.schema", request.output_schema)]
 
@@ -139,7 +171,7 @@ def _tool_choice(request, model):
             request.body.get("thinking", {}).get("type") != "enabled",
             "Thinking may not be enabled when tool_choice forces tool use.",
         )
-        need(request.tools, f"tool_choice.{kind} may only be specified while providing tools")
+        need(request.tools or request.server_tools, f"tool_choice.{kind} may only be specified while providing tools")
         need(kind == "any" or choice["name"] in request.tools, f"Tool '{choice.get('name')}' not found in tools")
 
 

@@ -24,6 +24,10 @@ def plain(request, reply, sim):
     message = {"role": "assistant", "content": text if has_text else None, "refusal": None}
     if reply.stop == "refusal":
         message.update(content=None, refusal=text or "I can't help with that.")
+    if cited := [part.cites for part in reply.parts if isinstance(part, Text) and part.cites]:
+        message["annotations"] = [
+            {"type": "url_citation", "url_citation": {"url": url, "title": "Source"}} for url in cited
+        ]
     reasoning = "".join(part.text for part in reply.parts if isinstance(part, Thinking))
     if reasoning or sim.require_reasoning_content:
         message[sim.reasoning_field] = reasoning or "Let me think."
@@ -60,6 +64,7 @@ def stream(request, reply, sim):
     events = [chunk({"role": "assistant", "content": None if message["content"] is None else ""})]
     for key in (sim.reasoning_field, "content", "refusal"):
         events += [chunk({key: piece}) for piece in reply.fragments(message.get(key) or "")]
+    events += [chunk({"annotations": [note]}) for note in message.get("annotations", ())]
     calls = [_call_deltas(index, call, reply) for index, call in enumerate(message.get("tool_calls", ()))]
     ordered = chain.from_iterable(zip_longest(*calls) if "interleave" in reply.quirks else calls)
     events += [chunk({"tool_calls": [delta]}) for delta in ordered if delta]

@@ -2,6 +2,7 @@
 
 import re
 
+from . import attachments
 from . import openai_rules as rules
 from .errors import need
 from .openai_rules import fields, one_of
@@ -109,12 +110,26 @@ def _message(request, message, where, sim):
         rules.not_empty(content, f"{where}.content")
         for index, part in enumerate(content):
             one_of(part.get("type"), f"{where}.content[{index}].type", PARTS.get(role, ("text",)))
-            if part["type"] == "text":
-                fields(part, f"{where}.content[{index}]", {"type": str, "text": str}, {"prompt_cache_breakpoint": dict})
+            _part(request, part, f"{where}.content[{index}]")
     if role == "user":
         request.user_texts.append(text_of(content))
     elif role in ("system", "developer") and not request.user_texts:
         request.system += text_of(content)
+
+
+def _part(request, part, where):
+    if part["type"] == "text":
+        fields(part, where, {"type": str, "text": str}, {"prompt_cache_breakpoint": dict})
+        rules.cache_marker(request, part, where)
+    elif part["type"] == "image_url":
+        fields(part, where, {"type": str, "image_url": dict})
+        fields(part["image_url"], f"{where}.image_url", {"url": str}, {"detail": str})
+        attachments.add_data_url(request, part["image_url"]["url"], is_image=True)
+    elif part["type"] == "file":
+        need(rules.generation(request.model) > (0, 0), "Unknown part type: file")
+        fields(part, where, {"type": str, "file": dict})
+        fields(part["file"], f"{where}.file", {"filename": str, "file_data": str})
+        attachments.add_data_url(request, part["file"]["file_data"], part["file"]["filename"], is_image=False)
 
 
 def _call(request, call, where, sim):

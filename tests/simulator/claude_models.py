@@ -1,7 +1,7 @@
 """How the Claude models differ. An id that is not recognised gets the lenient defaults."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 MODEL_ID = re.compile(r"claude-(opus|sonnet|haiku|fable|mythos)-(\d+)(?:-(\d{1,2}))?(?:-\d{8})?")
 
@@ -13,6 +13,8 @@ class Traits:
     checks_prefix: bool = False
     prefill: bool = False
     standard_keywords_only: bool = False
+    system_messages: bool = False
+    cache_minimum: int = 1024
 
 
 def traits(model):
@@ -20,6 +22,15 @@ def traits(model):
     if not match:
         return Traits()
     family, version = match[1], (int(match[2]), int(match[3] or 0))
+    minimum = 4096 if version <= (4, 6) and family != "sonnet" else 2048 if version == (4, 7) else 1024
+    return replace(
+        _thinking_traits(family, version),
+        system_messages=version >= (4, 8) and (family, version) != ("sonnet", (5, 0)),
+        cache_minimum=512 if version == (5, 0) and family != "sonnet" else minimum,
+    )
+
+
+def _thinking_traits(family, version):
     if family in ("fable", "mythos"):
         return Traits(("adaptive",), forced_choice=version < (5, 1), checks_prefix=version >= (5, 1))
     if version >= (5, 6):

@@ -119,6 +119,14 @@ def model(request, effort, where):
                 unsupported(key)
 
 
+def cache_marker(request, part, where):
+    if (marker := part.get("prompt_cache_breakpoint")) is not None:
+        if generation(request.model) < (5, 6):
+            unsupported("prompt_cache_breakpoint")
+        fields(marker, f"{where}.prompt_cache_breakpoint", {"mode": str}, {"ttl": str})
+        one_of(marker["mode"], f"{where}.prompt_cache_breakpoint.mode", ("explicit",))
+
+
 def unsupported(key, advice=""):
     message = f"Unsupported parameter: '{key}' is not supported with this model.{advice}"
     raise Refusal(message, code="unsupported_parameter", param=key)

@@ -31,13 +31,22 @@ class SeenResult:
 
 
 @dataclass
+class SeenAttachment:
+    media_type: str
+    data: bytes
+    name: str | None = None
+
+
+@dataclass
 class Request:
     api: str
     body: dict = field(repr=False)
     raw: bytes = field(repr=False)
     headers: object = field(repr=False)
     system: str = ""
-    tools: dict = field(default_factory=dict)
+    tools: dict = field(default_factory=dict)  # functions, with those added in the middle of the conversation
+    server_tools: list = field(default_factory=list)  # "web_search" and "code_execution" on every API
+    attachments: list = field(default_factory=list)
     tool_choice: object = "auto"
     parallel: bool = True
     max_tokens: int | None = None
@@ -47,6 +56,7 @@ class Request:
     results: list = field(default_factory=list)
     new_results: list = field(default_factory=list)
     has_reasoning: bool = False
+    input_usage: object = None  # a Usage, if the simulator keeps a cache
     binding: object = field(default=None, repr=False)  # what Anthropic's next signatures are tied to
 
     @property

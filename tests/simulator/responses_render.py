@@ -4,7 +4,7 @@ import time
 
 from .errors import error_body
 from .responses_rules import AFTER_REASONING
-from .steps import OMIT, Call, Text
+from .steps import OMIT, Call, ServerCall, Text
 from .wire import named_event, new_id
 
 PING = b": keep-alive\n\n"
@@ -55,7 +55,7 @@ def stream(request, reply, sim):
     start["incomplete_details"] = None
     events = [("created", {"response": start}), ("in_progress", {"response": start})]
     for index, item in enumerate(response["output"]):
-        blank, deltas = DELTAS[item["type"]](item, reply)
+        blank, deltas = DELTAS[item["type"]](item, reply) if item["type"] in DELTAS else ({}, [])
         events.append(("output_item.added", {"output_index": index, "item": {**item, **blank}}))
         events += [(kind, {"item_id": item["id"], "output_index": index, **data}) for kind, data in deltas]
         events.append(("output_item.done", {"output_index": index, "item": item}))
@@ -81,6 +81,8 @@ def _output(reply, sim):
             items.append(_message(part, new_id("msg_") + suffix, refused))
         elif isinstance(part, Call):
             items.append(_call(part, new_id("fc_") + suffix, sim))
+        elif isinstance(part, ServerCall):
+            items.append(_server_call(part, suffix, sim))
         else:
             summary = [{"type": "summary_text", "text": part.text}] if part.text else []
             items.append({"type": "reasoning", "id": new_id("rs_"), "summary": summary})
@@ -93,10 +95,22 @@ def _output(reply, sim):
 
 def _message(part, own, refused):
     content = {"type": "output_text", "text": part.text, "annotations": [], "logprobs": []}
+    if part.cites:
+        span = {"start_index": 0, "end_index": len(part.text)}
+        content["annotations"] = [{"type": "url_citation", "url": part.cites, "title": "Source", **span}]
     if refused:
         content = {"type": "refusal", "refusal": part.text}
     item = {"type": "message", "id": own, "role": "assistant", "status": "completed", "content": [content]}
     return {**item, "phase": part.phase} if part.phase else item
+
+
+def _server_call(part, suffix, sim):
+    if part.name == "web_search":
+        item = {"type": "web_search_call", "id": new_id("ws_") + suffix, "action": {"type": "search", "query": "news"}}
+    else:
+        sim.containers.add(container := new_id("cntr_"))
+        item = {"type": "code_interpreter_call", "id": new_id("ci_") + suffix, "container_id": container, "code": "2+2"}
+    return item | {"status": "completed"}
 
 
 def _call(part, own, sim):

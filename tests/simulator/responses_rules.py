@@ -1,5 +1,6 @@
 """What OpenAI Responses refuses."""
 
+from . import attachments
 from . import openai_rules as rules
 from .errors import Refusal, need
 from .openai_rules import fields, one_of
@@ -60,12 +61,13 @@ def check(request, sim):
     previous = body.get("previous_response_id")
     need(not previous, f"Previous response with id '{previous}' not found.", code="previous_response_not_found")
     request.system = body.get("instructions") or ""
-    _tools(request, sim)
-    rules.tool_choice(request)
+    _tools(request, body.get("tools") or (), "tools", sim)
     _text(request, sim)
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
     rules.not_empty(items, "input")
     _items(request, items)
+    _added_tools(request, items, sim)
+    rules.tool_choice(request)
     _reasoning(request, items, sim)
     _pairing(request, items, sim)
 
@@ -75,12 +77,32 @@ def too_long(size, limit):
     return {"message": message, "code": "context_length_exceeded", "param": "input"}
 
 
-def _tools(request, sim):
-    for index, tool in enumerate(request.body.get("tools") or ()):
-        one_of(tool.get("type"), f"tools[{index}].type", TOOL_TYPES)
+def _tools(request, tools, place, sim):
+    for index, tool in enumerate(tools):
+        where = f"{place}[{index}]"
+        one_of(tool.get("type"), f"{where}.type", TOOL_TYPES)
         if tool["type"] == "function":
-            fields(tool, f"tools[{index}]", {"type": str, "name": str}, TOOL_OPTIONAL)
-            rules.function(request, tool, f"tools[{index}]", 128, sim)
+            fields(tool, where, {"type": str, "name": str}, TOOL_OPTIONAL)
+            rules.function(request, tool, where, 128, sim)
+        elif tool["type"] == "web_search":
+            fields(tool, where, {"type": str}, {"filters": dict, "search_context_size": str, "user_location": dict})
+            request.server_tools.append("web_search")
+        elif tool["type"] == "code_interpreter":
+            fields(tool, where, {"type": str, "container": str | dict})
+            request.server_tools.append("code_execution")
+
+
+def _added_tools(request, items, sim):
+    for index, item in enumerate(items):
+        where = f"input[{index}]"
+        if _kind(item) == "additional_tools":
+            is_known = sim.tool_additions and rules.generation(request.model) >= (5, 4)
+            need(is_known, f"Invalid value for '{where}.type'.", code="invalid_value", param=f"{where}.type")
+            fields(item, where, {"type": str, "role": str, "tools": list}, {"id": str})
+            one_of(item["role"], f"{where}.role", ("developer",))
+            _tools(request, item["tools"], f"{where}.tools", sim)
+        elif _kind(item) == "code_interpreter_call":
+            need(item["container_id"] in sim.containers, "Container is expired.")
 
 
 def _text(request, sim):
@@ -120,14 +142,16 @@ def _items(request, items):
 def _message(request, item, where):
     role = item["role"]
     one_of(role, f"{where}.role", ("user", "assistant", "system", "developer"))
-    _content(item["content"], f"{where}.content", ("output_text", "refusal") if role == "assistant" else INPUT_PARTS)
+    _content(
+        request, item["content"], f"{where}.content", ("output_text", "refusal") if role == "assistant" else INPUT_PARTS
+    )
     if role == "user":
         request.user_texts.append(text_of(item["content"]))
     elif role != "assistant" and not request.user_texts:
         request.system += text_of(item["content"])
 
 
-def _content(content, where, allowed):
+def _content(request, content, where, allowed):
     if isinstance(content, str):
         rules.at_most(content, where, rules.MAX_TEXT)
         return
@@ -137,6 +161,13 @@ def _content(content, where, allowed):
             optional = {"annotations": list, "logprobs": list, "prompt_cache_breakpoint": dict}
             fields(part, f"{where}[{index}]", {"type": str, "text": str}, optional)
             rules.at_most(part["text"], f"{where}[{index}].text", rules.MAX_TEXT)
+            rules.cache_marker(request, part, f"{where}[{index}]")
+        elif part["type"] == "input_image":
+            fields(part, f"{where}[{index}]", {"type": str, "image_url": str, "detail": str})
+            attachments.add_data_url(request, part["image_url"], is_image=True)
+        elif part["type"] == "input_file":
+            fields(part, f"{where}[{index}]", {"type": str, "filename": str, "file_data": str})
+            attachments.add_data_url(request, part["file_data"], part["filename"], is_image=False)
 
 
 def _reasoning(request, items, sim):
@@ -200,7 +231,7 @@ def _pairing(request, items, sim):
             request.calls.append(waiting[call_id])
         elif kind == "function_call_output":
             need(call_id in waiting, f"No tool call found for function call output with call_id {call_id}.")
-            _content(item["output"], f"{where}.output", INPUT_PARTS)
+            _content(request, item["output"], f"{where}.output", INPUT_PARTS)
             request.add_result(waiting.pop(call_id), item["output"])
     if waiting:
         raise Refusal(f"No tool output found for function call {next(iter(waiting))}.", param="input")

@@ -10,9 +10,10 @@ from aiohttp import web
 from . import anthropic_rules, chat_rules, responses_rules
 from .delivery import deliver, failure
 from .errors import Refusal, need
+from .openai_rules import generation
 from .request import Request
 from .signing import Signer
-from .steps import Drop, Fail, Raw, Reply
+from .steps import Drop, Fail, Raw, Reply, ServerCall
 from .wire import new_id, parse
 
 APIS = {"/v1/messages": "anthropic", "/v1/responses": "responses", "/v1/chat/completions": "chat"}
@@ -28,6 +29,8 @@ class Simulator:
     reasoning_field            where Chat puts reasoning text
     require_reasoning_content  Chat always sends that field and wants it back; otherwise it is an unknown field
     require_thought_signature  the same for `extra_content.google.thought_signature` on a reply's first call
+    tool_additions             whether tools may be added in the middle of a conversation; a proxy may refuse that
+    cache                      a PromptCache, which then decides the input in each reply's usage
     """
 
     def __init__(
@@ -41,6 +44,8 @@ class Simulator:
         reasoning_field="reasoning_content",
         require_reasoning_content=False,
         require_thought_signature=False,
+        tool_additions=True,
+        cache=None,
     ):
         self.api_key = api_key or new_id("sim-key-")
         self.responder = responder
@@ -50,6 +55,8 @@ class Simulator:
         self.reasoning_field = reasoning_field
         self.require_reasoning_content = require_reasoning_content
         self.require_thought_signature = require_thought_signature
+        self.tool_additions = tool_additions
+        self.cache = cache
         self.url = None
         self.steps = deque()
         self.requests = []
@@ -59,6 +66,7 @@ class Simulator:
         self.paused = set()  # conversations that may end with an assistant turn
         self.stored = set()  # ids of Responses items made without `store: false`
         self.namespaced = set()  # ids of calls that must come back with their namespace
+        self.containers = set()  # ids of code containers that have not expired
         self._answering = set()
         self._changed = asyncio.Event()
         self._runner = None
@@ -137,6 +145,8 @@ class Simulator:
         if self.context_limit is not None and len(text) > self.context_limit:
             raise Refusal(**RULES[api].too_long(len(text) // 4 + 1, self.context_limit // 4))
         need(self.steps or self.responder, "The simulator has no step left for this request.")
+        if self.cache:
+            request.input_usage = self.cache.visit(request)
         return request
 
     async def _answer(self, http, request):
@@ -154,7 +164,20 @@ class Simulator:
                 step = await step
             if not isinstance(step, Reply | Fail | Raw | Drop):
                 step = Reply(step)
+            if isinstance(step, Reply):
+                _check_possible(request, step)
             return await deliver(http, request, step, self)
         finally:
             self._answering.discard(task)
             self._changed.set()
+
+
+def _check_possible(request, reply):
+    for part in reply.parts:
+        if isinstance(part, ServerCall):
+            need(
+                part.name in request.server_tools, f"The script uses `{part.name}`, which the request did not declare."
+            )
+    # vLLM, llama.cpp and Ollama force all output to fit the format.
+    is_constrained = request.output_schema and request.api != "anthropic" and generation(request.model) == (0, 0)
+    need(not (is_constrained and reply.calls), "The script calls a tool, which the output format makes impossible.")

@@ -1,6 +1,6 @@
 """What a test tells the simulator to answer, in terms that fit all three APIs."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 
 from .wire import dumps
 
@@ -24,6 +24,16 @@ QUIRKS = {
 class Text:
     text: str
     phase: str | None = None  # Responses only
+    cites: str | None = None  # The address of a page, which gets the title "Source".
+
+
+@dataclass
+class ServerCall:
+    """A use of a provider-side tool, with its result. Not for Chat."""
+
+    name: str = "web_search"  # or "code_execution"
+    is_finished: bool = True  # Anthropic only: False leaves the result to the next reply, which must continue this one.
+    text = ""
 
 
 @dataclass
@@ -154,4 +164,5 @@ class Reply:
         if isinstance(self.usage, dict):
             return self.usage
         written = sum(len(part.arguments_text if isinstance(part, Call) else part.text) for part in self.parts)
-        return render(self.usage or Usage(input=len(request.raw) // 4 + 1, output=written // 4 + 1))
+        counted = request.input_usage or Usage(input=len(request.raw) // 4 + 1)
+        return render(self.usage or replace(counted, output=written // 4 + 1))

@@ -5,12 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from app.core.jsontext import JsonObject, dumps, loads
-from app.core.models import ModelRequest, Prompt, Usage
-from app.core.transcript import Call, Reply, Result, Stop
-from app.providers.api import Draft, DraftCall, ModelApi
+from app.core.models import ModelRequest, ServerTool, ToolOffer, Usage
+from app.core.transcript import Attachment, Call, Reply, Result, Stop
+from app.providers import strict
+from app.providers.api import PDF, Draft, DraftCall, ModelApi, opening, read_citations
 from app.providers.apis.chat_stream import CALL_REASONING, MESSAGE_REASONING, ChatAssembly, visible_text
-from app.providers.apis.openai_common import functions, read_usage, tool_options
-from app.providers.bodies import opening
+from app.providers.apis.openai_common import (
+    CACHE_MARKER,
+    data_url,
+    function_of,
+    named_schema,
+    pdf_file,
+    read_usage,
+    tool_options,
+)
 from app.providers.failures import Failure, from_document
 from app.providers.mending import arguments_text
 from app.providers.profiles import Profile
@@ -31,25 +39,48 @@ class ChatCompletions(ModelApi):
     legal_id = re.compile(r"[!-~]{1,40}")
     open_sdk = open_openai
     assembly = ChatAssembly
+    dialect = strict.OPENAI
 
-    def prefix(self, prompt: Prompt) -> bytes:
-        tools = []
-        for function in functions(prompt):
-            # Off is the default here, and some servers do not know the field.
-            if not function["strict"]:
-                del function["strict"]
-            tools.append({"type": "function", "function": function})
-        system = dumps({"role": "system", "content": prompt.system}) + b"," if prompt.system else b""
-        return opening({"tools": tools}, "messages") + system
+    def tool(self, tool: ToolOffer) -> JsonObject:
+        function = function_of(tool)
+        # Off is the default here, and some servers do not know the field.
+        if not tool.strict:
+            del function["strict"]
+        return {"type": "function", "function": function}
 
-    def options(self, request: ModelRequest, profile: Profile, output_cap: int) -> JsonObject:
-        options = tool_options(request, {"function": {"name": request.tool_choice.name}})
+    def prefix(self, system: str, tools: list[JsonObject], loaded: list[JsonObject], *, is_marked: bool) -> bytes:
+        content = [{"type": "text", "text": system} | CACHE_MARKER] if is_marked else system
+        first = dumps({"role": "system", "content": content}) + b"," if system else b""
+        return opening({"tools": tools + loaded}, "messages") + first
+
+    def options(self, request: ModelRequest, profile: Profile, output_cap: int, *, has_tools: bool) -> JsonObject:
+        options = tool_options(request, {"function": {"name": request.tool_choice.name}}) if has_tools else {}
         options[profile.output_cap_field] = output_cap
-        if request.prompt.tools and not profile.reasons_beside_chat_tools:
+        if has_tools and not profile.reasons_beside_chat_tools:
             options["reasoning_effort"] = "none"
         if request.stream:
             options |= {"stream": True, "stream_options": {"include_usage": True}}
         return options
+
+    def output_format(self, output: ToolOffer, server_tools: Sequence[ServerTool]) -> JsonObject:
+        schema = named_schema(output)
+        return schema and {"response_format": {"type": "json_schema", "json_schema": schema}}
+
+    def user(self, text: str, attachments: Sequence[Attachment] = ()) -> bytes:
+        parts = [_part(attachment) for attachment in attachments]
+        if parts and text:
+            parts.append({"type": "text", "text": text})
+        return dumps({"role": "user", "content": parts or text})
+
+    def with_instruction(self, last: bytes, instruction: str) -> bytes:
+        if not last.startswith(b'{"role":"user"'):
+            return super().with_instruction(last, instruction)
+        # Many chat templates refuse two user messages in a row.
+        message = loads(last)
+        message["content"] += (
+            f"\n\n{instruction}" if type(message["content"]) is str else [{"type": "text", "text": instruction}]
+        )
+        return dumps(message)
 
     def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
         message: JsonObject = {"role": "assistant", "content": text or None}
@@ -94,7 +125,9 @@ class ChatCompletions(ModelApi):
             function = call.get("function") or {}
             calls.append(DraftCall(call.get("id"), function.get("name"), function.get("arguments")))
         stop = "end_turn" if word.lower() in _NORMAL_ENDS else _EARLY_STOPS.get(word.lower(), "interrupted")
-        return Draft(stop, word or None, visible_text(said.get("content")), calls)
+        sources = [note.get("url_citation") for note in said.get("annotations") or ()]
+        sources += [{"url": url} for url in message.get("citations") or ()]
+        return Draft(stop, word or None, visible_text(said.get("content")), calls, read_citations(sources))
 
     def native(self, message: JsonObject, calls: Sequence[Call]) -> JsonObject:
         # Servers refuse many of the fields that they send, so only those known to be wanted go back.
@@ -107,6 +140,12 @@ class ChatCompletions(ModelApi):
                 for call, given in zip(calls, said["tool_calls"], strict=True)
             ]
         return native
+
+
+def _part(attachment: Attachment) -> JsonObject:
+    if attachment.media_type == PDF:
+        return {"type": "file", "file": pdf_file(attachment)}
+    return {"type": "image_url", "image_url": {"url": data_url(attachment)}}
 
 
 def _tool_call(call: Call, wire_id: str, given_arguments: Any = None) -> JsonObject:

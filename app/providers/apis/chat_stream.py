@@ -14,7 +14,7 @@ MESSAGE_REASONING = frozenset(
     | {"thinking_blocks", "extra_content", "thought_signature"}
 )
 
-_JOINED_FIELDS = MESSAGE_REASONING | {"content", "refusal"}
+_JOINED_FIELDS = MESSAGE_REASONING | {"content", "refusal", "annotations"}
 _GROWING_FIELDS = ("text", "summary", "thinking")
 
 
@@ -43,6 +43,7 @@ class ChatAssembly(Assembly):
     def __init__(self) -> None:
         super().__init__()
         self._fragments: defaultdict[str, list[Any]] = defaultdict(list)
+        self._citations: Any = None
         self._calls: list[_OpenCall] = []
         self._by_id: dict[Any, _OpenCall] = {}
         self._by_index: dict[Any, _OpenCall] = {}
@@ -58,6 +59,7 @@ class ChatAssembly(Assembly):
         choice = choices[0]
         if choice.get("error"):
             raise from_document(choice)
+        self._citations = event.get("citations") or self._citations
         is_progress = False
         for field, value in (choice.get("delta") or {}).items():
             if field in _JOINED_FIELDS and value is not None:
@@ -109,8 +111,10 @@ class ChatAssembly(Assembly):
         self.has_ended = True
 
     def finish(self) -> bool:
+        notes = [note for fragment in self._fragments.pop("annotations", ()) for note in fragment]
         said = {field: _joined(fragments) for field, fragments in self._fragments.items()}
-        said["tool_calls"] = [call.closed() for call in self._calls]
+        said |= {"tool_calls": [call.closed() for call in self._calls], "annotations": notes}
+        self.message["citations"] = self._citations
         self.message["choices"] = [{"message": said, "finish_reason": self._finish_reason}]
         # Some servers send no `[DONE]`, and others no reason.
         return bool(self._finish_reason or (self.has_ended and (self._fragments or self._calls)))

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from app.core.jsontext import JsonObject, dumps, loads
-from app.core.models import ModelRequest, Prompt, Usage
-from app.core.transcript import Call, Reply, Result, Stop
+from app.core.models import ModelRequest, ServerTool, ToolOffer, Usage
+from app.core.transcript import Attachment, Call, Reply, Result, Stop
 from app.providers import strict
-from app.providers.api import Assembly, Draft, DraftCall, ModelApi, token_count
-from app.providers.bodies import opening
+from app.providers.api import PDF, Assembly, Draft, DraftCall, ModelApi, opening, read_citations, token_count
 from app.providers.failures import Failure, from_document
 from app.providers.mending import read_arguments
 from app.providers.profiles import Profile
@@ -31,6 +30,16 @@ _DELTA_FIELDS = {
     "thinking_delta": "thinking",
     "signature_delta": "signature",
 }
+_SERVER_TOOLS: dict[ServerTool, JsonObject] = {
+    # By default it searches from inside code execution, which not every model can do.
+    "web_search": {"type": "web_search_20260318", "name": "web_search", "allowed_callers": ["direct"]},
+    "code_execution": {"type": "code_execution_20260521", "name": "code_execution"},
+}
+_ADDITION_HEADERS = {"anthropic-beta": "mid-conversation-tool-changes-2026-07-01,inline-tools-2026-09-15"}
+# Markers go on blocks, since Bedrock and some compatible servers refuse the one at the top level.
+_CACHE_MARKER = {"cache_control": {"type": "ephemeral"}}
+_END_OF_MESSAGE = b"}]}"
+_MARKED_END_OF_MESSAGE = b"," + dumps(_CACHE_MARKER)[1:-1] + _END_OF_MESSAGE
 
 
 class _MessageAssembly(Assembly):
@@ -90,19 +99,36 @@ class Messages(ModelApi):
     legal_id = re.compile(r"[A-Za-z0-9_-]{1,80}")
     open_sdk = open_anthropic
     assembly = _MessageAssembly
+    dialect = strict.ANTHROPIC
+    server_tools = _SERVER_TOOLS
+    addition_headers = _ADDITION_HEADERS
 
-    def prefix(self, prompt: Prompt) -> bytes:
-        tools = [
-            {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
-            | ({"strict": True} if tool.strict else {})
-            for tool in strict.offered(prompt.tools, strict.ANTHROPIC)
-        ]
-        return opening({"tools": tools, "system": prompt.system.strip() and prompt.system}, "messages")
+    def tool(self, tool: ToolOffer) -> JsonObject:
+        declared: JsonObject = {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
+        return declared | {"strict": True} if tool.strict else declared
 
-    def options(self, request: ModelRequest, profile: Profile, output_cap: int) -> JsonObject:
+    def prefix(self, system: str, tools: list[JsonObject], loaded: list[JsonObject], *, is_marked: bool) -> bytes:
+        marker = _CACHE_MARKER if is_marked else {}
+        blocks = [{"type": "text", "text": system} | marker] if system.strip() else []
+        # The agent's own tools stay cached when loaded ones join the list.
+        tools = tools and [*tools[:-1], tools[-1] | marker]
+        return opening({"tools": tools + loaded, "system": blocks}, "messages")
+
+    def mark(self, history: list[bytes]) -> None:
+        """Marks where this request ends and where the last one did, which a marker's 20 blocks may not reach."""
+        left, is_before_reply = 2, True
+        for index in reversed(range(len(history))):
+            is_reply = history[index].startswith(b'{"role":"assistant"')
+            if is_before_reply and not is_reply:
+                history[index] = history[index].removesuffix(_END_OF_MESSAGE) + _MARKED_END_OF_MESSAGE
+                if not (left := left - 1):
+                    return
+            is_before_reply = is_reply
+
+    def options(self, request: ModelRequest, profile: Profile, output_cap: int, *, has_tools: bool) -> JsonObject:
         options: JsonObject = {"max_tokens": output_cap}
         mode = request.tool_choice.mode
-        if request.prompt.tools and (mode != "auto" or not request.parallel_tool_calls):
+        if has_tools and (mode != "auto" or not request.parallel_tool_calls):
             choice = options["tool_choice"] = {"type": "any" if mode == "required" else mode}
             if mode == "tool":
                 choice["name"] = request.tool_choice.name or ""
@@ -111,6 +137,22 @@ class Messages(ModelApi):
         if request.stream:
             options["stream"] = True
         return options
+
+    def output_format(self, output: ToolOffer, server_tools: Sequence[ServerTool]) -> JsonObject:
+        # There is no loose form. Web search always cites, and citations are refused beside a format.
+        if not output.strict or "web_search" in server_tools:
+            return {}
+        return {"output_config": {"format": {"type": "json_schema", "schema": output.schema}}}
+
+    def user(self, text: str, attachments: Sequence[Attachment] = ()) -> bytes:
+        blocks = [_attached(attachment) for attachment in attachments]
+        if text:
+            blocks.append({"type": "text", "text": text})
+        return dumps({"role": "user", "content": blocks})
+
+    def addition(self, tools: list[JsonObject]) -> bytes:
+        blocks = [{"type": "tool_addition", "tool": {"type": "tool_definition", "definition": tool}} for tool in tools]
+        return dumps({"role": "system", "content": blocks})
 
     def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
         blocks: list[JsonObject] = [{"type": "text", "text": text}] if text else []
@@ -149,6 +191,9 @@ class Messages(ModelApi):
         prompt = token_count(usage, "input_tokens") + read + written
         return Usage(prompt, token_count(usage, "output_tokens"), read, written)
 
+    def searches(self, message: JsonObject) -> int:
+        return token_count(message, "usage", "server_tool_use", "web_search_requests")
+
     def draft(self, message: JsonObject) -> Draft:
         if message.get("error"):
             raise from_document(message)
@@ -164,7 +209,9 @@ class Messages(ModelApi):
             for block in blocks
             if block["type"] == "tool_use"
         ]
-        return Draft(_STOPS.get(word, "interrupted"), word, text, calls)
+        citations = read_citations([source for block in blocks for source in block.get("citations") or ()])
+        container = str((message.get("container") or {}).get("id") or "")
+        return Draft(_STOPS.get(word, "interrupted"), word, text, calls, citations, container)
 
     def native(self, message: JsonObject, calls: Sequence[Call]) -> list[JsonObject]:
         blocks, mended = [], iter(calls)
@@ -177,6 +224,13 @@ class Messages(ModelApi):
             if block["type"] != "text" or block["text"].strip():
                 blocks.append(block)
         return _drop_trailing_thinking(blocks)
+
+
+def _attached(attachment: Attachment) -> JsonObject:
+    source = {"type": "base64", "media_type": attachment.media_type, "data": attachment.data}
+    if attachment.media_type != PDF:
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source} | ({"title": attachment.name} if attachment.name else {})
 
 
 def _drop_trailing_thinking(blocks: list[JsonObject]) -> list[JsonObject]:

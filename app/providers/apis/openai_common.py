@@ -1,25 +1,41 @@
 """What Responses and Chat Completions have in common."""
 
-from collections.abc import Iterator
-
 from app.core.jsontext import JsonObject
-from app.core.models import ModelRequest, Prompt, Usage
-from app.providers import strict
+from app.core.models import ModelRequest, ToolOffer, Usage
+from app.core.transcript import Attachment
 from app.providers.api import token_count
 
+CACHE_MARKER = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
-def functions(prompt: Prompt) -> Iterator[JsonObject]:
-    for tool in strict.offered(prompt.tools, strict.OPENAI):
-        yield {"name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": tool.strict}
+
+def function_of(tool: ToolOffer) -> JsonObject:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": tool.strict}
+
+
+def named_schema(output: ToolOffer) -> JsonObject:
+    """Empty for a schema that is refused even outside strict mode."""
+    if output.schema.get("type") != "object":
+        return {}
+    described = {"description": output.description} if output.description else {}
+    return {"name": output.name, "schema": output.schema, "strict": output.strict} | described
+
+
+def data_url(attachment: Attachment) -> str:
+    return f"data:{attachment.media_type};base64,{attachment.data}"
+
+
+def pdf_file(attachment: Attachment) -> JsonObject:
+    # The provider goes by the name's ending.
+    name = attachment.name or "document"
+    return {"filename": name if name.endswith(".pdf") else f"{name}.pdf", "file_data": data_url(attachment)}
 
 
 def tool_options(request: ModelRequest, named_choice: JsonObject) -> JsonObject:
     options: JsonObject = {}
-    if request.prompt.tools:
-        if (mode := request.tool_choice.mode) != "auto":
-            options["tool_choice"] = {"type": "function"} | named_choice if mode == "tool" else mode
-        if not request.parallel_tool_calls:
-            options["parallel_tool_calls"] = False
+    if (mode := request.tool_choice.mode) != "auto":
+        options["tool_choice"] = {"type": "function"} | named_choice if mode == "tool" else mode
+    if not request.parallel_tool_calls:
+        options["parallel_tool_calls"] = False
     return options
 
 

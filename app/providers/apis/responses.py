@@ -4,11 +4,19 @@ import re
 from collections.abc import Sequence
 
 from app.core.jsontext import JsonObject, dumps, loads
-from app.core.models import ModelRequest, Prompt, Usage
-from app.core.transcript import Call, Reply, Result, Stop
-from app.providers.api import Assembly, Draft, DraftCall, ModelApi
-from app.providers.apis.openai_common import functions, read_usage, tool_options
-from app.providers.bodies import opening
+from app.core.models import ModelRequest, ServerTool, ToolOffer, Usage
+from app.core.transcript import Attachment, Call, Reply, Result, Stop
+from app.providers import strict
+from app.providers.api import PDF, Assembly, Draft, DraftCall, ModelApi, opening, read_citations
+from app.providers.apis.openai_common import (
+    CACHE_MARKER,
+    data_url,
+    function_of,
+    named_schema,
+    pdf_file,
+    read_usage,
+    tool_options,
+)
 from app.providers.failures import Failure, from_document
 from app.providers.mending import arguments_text
 from app.providers.profiles import Profile
@@ -16,6 +24,11 @@ from app.providers.sdks import open_openai
 
 _EARLY_STOPS: dict[str, Stop] = {"max_output_tokens": "max_tokens", "content_filter": "content_filter"}
 _STAND_ALONE = ("message", "function_call", "tool_search_call", "tool_search_output")
+_SERVER_TOOLS: dict[ServerTool, JsonObject] = {
+    "web_search": {"type": "web_search"},
+    # `auto` takes up the container of an earlier call in the input.
+    "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
+}
 
 
 class _ResponseAssembly(Assembly):
@@ -53,20 +66,41 @@ class Responses(ModelApi):
     legal_id = re.compile(r"[!-~]{1,64}")
     open_sdk = open_openai
     assembly = _ResponseAssembly
+    dialect = strict.OPENAI
+    server_tools = _SERVER_TOOLS
 
-    def prefix(self, prompt: Prompt) -> bytes:
+    def tool(self, tool: ToolOffer) -> JsonObject:
         # Left out, `strict` would be on wherever the schema allows it.
-        tools = [{"type": "function"} | function for function in functions(prompt)]
-        return opening({"tools": tools, "instructions": prompt.system}, "input")
+        return {"type": "function"} | function_of(tool)
 
-    def options(self, request: ModelRequest, profile: Profile, output_cap: int) -> JsonObject:
-        options = tool_options(request, {"name": request.tool_choice.name})
+    def prefix(self, system: str, tools: list[JsonObject], loaded: list[JsonObject], *, is_marked: bool) -> bytes:
+        if not (is_marked and system):
+            return opening({"tools": tools + loaded, "instructions": system}, "input")
+        # `instructions` takes no marker, and without one a new conversation finds nothing in the cache.
+        first = {"role": "developer", "content": [{"type": "input_text", "text": system} | CACHE_MARKER]}
+        return opening({"tools": tools + loaded}, "input") + dumps(first) + b","
+
+    def options(self, request: ModelRequest, profile: Profile, output_cap: int, *, has_tools: bool) -> JsonObject:
+        options = tool_options(request, {"name": request.tool_choice.name}) if has_tools else {}
         options |= {"max_output_tokens": output_cap, "store": False}
         if profile.encrypts_reasoning:
             options["include"] = ["reasoning.encrypted_content"]
         if request.stream:
             options["stream"] = True
         return options
+
+    def output_format(self, output: ToolOffer, server_tools: Sequence[ServerTool]) -> JsonObject:
+        schema = named_schema(output)
+        return schema and {"text": {"format": {"type": "json_schema"} | schema}}
+
+    def user(self, text: str, attachments: Sequence[Attachment] = ()) -> bytes:
+        parts = [_part(attachment) for attachment in attachments]
+        if parts and text:
+            parts.append({"type": "input_text", "text": text})
+        return dumps({"role": "user", "content": parts or text})
+
+    def addition(self, tools: list[JsonObject]) -> bytes:
+        return dumps({"type": "additional_tools", "role": "developer", "tools": tools})
 
     def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
         items: list[JsonObject] = [{"role": "assistant", "content": text}] if text else []
@@ -91,6 +125,12 @@ class Responses(ModelApi):
     def usage(self, message: JsonObject) -> Usage | None:
         return read_usage(message, "input_tokens", "output_tokens")
 
+    def searches(self, message: JsonObject) -> int:
+        items = message["output"] if type(message.get("output")) is list else ()
+        calls = [item for item in items if type(item) is dict and item.get("type") == "web_search_call"]
+        # Opening a page, or looking into one, is free.
+        return sum(type(call.get("action")) is not dict or call["action"].get("type") == "search" for call in calls)
+
     def draft(self, message: JsonObject) -> Draft:
         status = message.get("status") or "completed"
         if status == "failed" or message.get("error"):
@@ -108,10 +148,12 @@ class Responses(ModelApi):
         # Commentary leads up to calls. Beside a final answer, it is no part of that answer.
         answer = "" if calls else "".join([_text(item) for item in messages if item.get("phase") != "commentary"])
         text = answer or "".join(map(_text, messages))
+        parts = [part for item in messages for part in item["content"] or ()]
+        citations = read_citations([note for part in parts for note in part.get("annotations") or ()])
         if status == "incomplete" or any(item.get("status") == "incomplete" for item in requested):
             reason = (message.get("incomplete_details") or {}).get("reason") or "incomplete"
-            return Draft(_EARLY_STOPS.get(reason, "interrupted"), reason, text, calls)
-        return Draft("end_turn", status, text, calls)
+            return Draft(_EARLY_STOPS.get(reason, "interrupted"), reason, text, calls, citations)
+        return Draft("end_turn", status, text, calls, citations)
 
     def native(self, message: JsonObject, calls: Sequence[Call]) -> list[JsonObject]:
         items: list[JsonObject] = []
@@ -134,6 +176,12 @@ class Responses(ModelApi):
         while items[-1]["type"] == "reasoning":
             items.pop()
         return items if is_replayable else _without_reasoning(items)
+
+
+def _part(attachment: Attachment) -> JsonObject:
+    if attachment.media_type == PDF:
+        return {"type": "input_file"} | pdf_file(attachment)
+    return {"type": "input_image", "image_url": data_url(attachment), "detail": "auto"}
 
 
 def _text(message: JsonObject) -> str:
