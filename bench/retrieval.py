@@ -50,18 +50,15 @@ def is_held_out(case: Case) -> bool:
 
 
 def bfcl_set(data: Path, known: list[Case]) -> tuple[list[JsonObject], list[Case]]:
-    """Every case with one right tool, whose query is not in `known`. A name keeps its first definition."""
+    """Each expected call of each query that is not in `known`. A name keeps its first definition."""
     tools: dict[str, JsonObject] = {}
     cases, seen = [], {query for query, _ in known}
     for line in (line for path in sorted((data / "bfcl").glob("*.jsonl")) for line in read_lines(path)):
-        if len(wanted := {call["name"] for call in line["answer"] or []}) != 1:
-            continue
         offered = {tool["name"]: tool | {"input_schema": tool["parameters"]} for tool in line["tools"]}
         tools = offered | tools
-        name, query = wanted.pop(), line["messages"][-1]["content"]
-        if query not in seen and tools[name]["description"] == offered[name]["description"]:
+        if line["answer"] and (query := line["messages"][-1]["content"]) not in seen:
             seen.add(query)
-            cases.append((query, name))
+            cases += [(query, name) for name in sorted({call["name"] for call in line["answer"]})]
     return list(tools.values()), cases
 
 

@@ -1,5 +1,38 @@
-"""discovery."""
+"""Tool search and lint."""
 
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from app.api.auth import Admin, Gateway, Toolmaker
+from app.api.bodies import Json
+from app.api.paging import Limit
+from app.api.routes.registry import AsStaged
+from app.catalog.lint.agents import lint_agent
+from app.core.errors import Invalid, NotFound
+
+Words = Annotated[str | None, Query(min_length=1, max_length=8192, description="What the tool should do, or its name.")]
 
 router = APIRouter()
+
+
+@router.get("/tools/search", tags=["tools"])
+async def search_tools(
+    principal: Toolmaker, gateway: Gateway, q: Words = None, limit: Limit = 10, stage: AsStaged = False
+) -> Response:
+    """The ranking that tool search uses, over this key's tools. Without `q`, it reads a tool named `search`."""
+    history = await gateway.registry.history(stage)
+    if q is None:
+        try:
+            stored = gateway.registry.get(principal, "tool", "search", history)
+        except NotFound:
+            raise Invalid("q", "is required: say what the tool should do") from None
+        return Json(stored.view, headers={"ETag": f'"{stored.etag}"'})
+    ranked = await gateway.finder.rank(q, limit, lambda tool: principal.manages(tool.body["backend"]), history)
+    return Json({"items": [{"name": name, "score": score} for name, score in ranked]})
+
+
+@router.get("/agents/{name}/lint", tags=["agents"])
+async def lint(_: Admin, gateway: Gateway, name: str, staged: AsStaged = False, stage: AsStaged = False) -> Response:
+    """What may make this agent's model choose the wrong tool, and what its tools cost in tokens."""
+    return Json(await lint_agent(gateway.catalog, await gateway.registry.history(staged or stage), name))

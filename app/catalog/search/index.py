@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 
-import bm25s  # type: ignore[import-untyped]
+import bm25s
 import numpy as np
 from numpy.typing import NDArray
 
@@ -41,14 +41,15 @@ class Document:
             f"{name} {schema.get('description', '')} {' '.join(map(str, schema.get('enum', [])[:50]))}"
             for name, schema in islice(parameters_of(tool.body["input_schema"]), 200)
         )[:_PARAMETER_CHARACTERS]
-        found = words(heading) * 2 + words(details)
+        # Numbers in parameters are examples, and would match the numbers in a request by chance.
+        found = words(heading) * 2 + [word for word in words(details) if not word.isdigit()]
         vector = encode(f"{heading} {details}", _TOOL_TOKENS) if encode else None
         return cls(tuple(map(stem, found)), tuple(chain.from_iterable(map(fragments, found))), vector)
 
 
 class _Field:
     def __init__(self, documents: Sequence[tuple[str, ...]]) -> None:
-        # The empty term gives a tool that has no words a length, which BM25 divides by.
+        # The empty term gives a tool without words a length, which BM25 divides by.
         self._ids = {"": 0}
         corpus = [[self._ids.setdefault(term, len(self._ids)) for term in terms] or [0] for terms in documents]
         self._bm25 = bm25s.BM25(k1=2, b=0.6)

@@ -6,18 +6,19 @@ from typing import Any
 
 from app.core.jsontext import JsonObject
 
-_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；\n])")
+_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+|(?<=[。！？；])|\n(?=[ \t]*[^ \ta-z])")
 _EXCLUSION = re.compile(
     r"""
-    \b(?: (?:do\ not|don['’]?t|never|must\ not|should\ not|shouldn['’]t|cannot|can['’]t|not\ to)
+    \b(?: (?:do\ not|don['’]?t|must\ not|should\ not|shouldn['’]t|cannot|can['’]t|not\ to)
           \ (?:be\ )?(?:use|used|call|called|invoke|invoked)\b
-        | not\ (?:(?:meant|intended|suitable|designed|used)\ (?:for|to)|for)\b | never\ for\b | avoid\ (?:using|for)\b
+        | not\ (?:(?:meant|intended|suitable|designed|used)\ (?:for|to)|for)\b | never\ (?:for|use|call)\b | avoid\ (?:using|for)\b
         | (?:does\ not|doesn['’]t)\ (?:cover|handle|search)\b
         | nicht\ (?:f(?:ü|ue)r|geeignet|gedacht)\b | nie(?:mals)?\ f(?:ü|ue)r\b
         | (?:nicht|nie|niemals)\ (?:\S+\ ){0,8}?(?:verwende|benutze|nutze|aufrufe|einsetze|verwendet|genutzt)n?\b
         | (?:verwende|benutze|nutze)n?\ (?:\S+\ ){0,4}?(?:nicht|nie|niemals)\b
         | ne\ (?:pas|jamais)\ (?:l['’])?utiliser | no\ (?:lo\ )?(?:usar|uses?\ para|utilizar|utilices?)\b )
-    | (?:不要|请勿|請勿|切勿|不得|不可|不能|不应|不應|禁止|别|勿)[^，。；]{0,12}?用 | 不[适適]?用[于於来來] | 不[适適]合
+    | (?:不要|[请請切]?勿|不得|禁止)[^，。；]{0,12}?用(?![户戶])
+    | (?:不[适適可能应應]?[该該]?|[别別])用[于於来來它] | 不[应應][该該]?[使调調]用 | 不[适適]合
     """,
     re.IGNORECASE | re.VERBOSE,
 )
@@ -30,7 +31,8 @@ _BRANCHES = ("items", "prefixItems", "allOf", "anyOf", "oneOf", "additionalPrope
 def split_description(description: str) -> tuple[str, str]:
     """What the tool is for, and what it is not for. The second must not make it a match."""
     purpose, exclusions = [], []
-    for sentence in _SENTENCE_END.split(description):
+    for lines in _SENTENCE_END.split(description):
+        sentence = " ".join(lines.split())
         found = _EXCLUSION.search(sentence)
         cut = found.start() if found else 0 if _REDIRECTION.search(sentence) else len(sentence)
         purpose.append(sentence[:cut])

@@ -5,12 +5,12 @@ import sys
 import unicodedata
 from functools import lru_cache
 
-from Stemmer import Stemmer  # type: ignore[import-not-found]
+from Stemmer import Stemmer
 
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _MARKS = "\u0900-\u0963\u0980-\u0dff"  # Indic vowel signs are not `\w`.
-_WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W\d_{_UNSPACED}]|[{_MARKS}])+\d*)")
+_WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W\d_{_UNSPACED}]|[{_MARKS}])+\d*|\d+)")
 _FRAGMENT = 4
 _STOP_WORDS = """
 a about after all also am an and any are as at be been before being between both but by can could did do does each for
@@ -30,7 +30,7 @@ def spaced(name: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """Without stop words and numbers. Scripts that have no spaces give each character, and each pair of neighbours."""
+    """Without stop words. Scripts that have no spaces give each character, and each pair of neighbours."""
     text = spaced(unicodedata.normalize("NFKC", text)).casefold()
     found: list[str] = []
     for run, word in _WORD.findall(text.replace("ä", "ae").replace("ö", "oe").replace("ü", "ue")):
@@ -47,6 +47,8 @@ def stem(word: str) -> str:
 @lru_cache(50_000)
 def fragments(word: str) -> tuple[str, ...]:
     """They match across compounds, endings and typing errors in any language: `Lieferadresse` finds `Adresse`."""
+    if word.isdigit():
+        return ()
     marked = f"^{word}$"
     starts = range(max(1, len(marked) - _FRAGMENT + 1))
     return tuple(sys.intern(marked[start : start + _FRAGMENT]) for start in starts)

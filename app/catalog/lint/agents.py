@@ -1,0 +1,90 @@
+"""Lint for all the tools that one agent may use, and what they cost."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+from app.catalog.catalog import Catalog
+from app.catalog.history import History, Version
+from app.catalog.lint.findings import Finding, findings_on, overlap, tokens_of
+from app.catalog.lint.neighbours import Neighbours
+from app.catalog.offers import Offers
+from app.core.errors import NotFound
+from app.core.models import Prompt
+from app.core.tokens import estimate_tokens
+
+_SUGGESTIONS = 20
+"""Each one reads every name."""
+
+
+class Tokens(Struct):
+    prefix: int
+    """Sent with every request: the system prompt, and the tools that are not deferred."""
+    system: int
+    tools: dict[str, int]
+    """Those in the prefix, the costliest first."""
+    deferred: dict[str, int]
+    """Paid for only once a search has found them."""
+
+
+class Report(Struct):
+    findings: list[Finding]
+    tokens: Tokens
+
+
+async def lint_agent(catalog: Catalog, history: History, name: str) -> Report:
+    if (agent := history.live["agent"].get(name)) is None:
+        raise NotFound("There is no such agent.")
+    offers = catalog.offers if history is catalog.history else Offers(history, catalog.compiled)
+    prompt = offers.get(name, history.release).prompt
+    # Copies, because the registry goes on changing while the thread reads.
+    tools, backends = dict(history.live["tool"]), dict(history.live["backend"])
+
+    def report() -> Report:
+        granted = {
+            name: tool
+            for name, tool in sorted(tools.items())
+            if agent.grants.allow(name, tool.body) and catalog.compiled(tool)
+        }
+        findings = [*_unknown_names(agent, tools, backends), *_overlaps(granted)]
+        findings += (finding for tool in granted.values() for finding in findings_on(tool, backends))
+        return Report(findings, _tokens(prompt, granted))
+
+    return await asyncio.to_thread(report)
+
+
+def _unknown_names(agent: Version, tools: Mapping[str, Version], backends: Mapping[str, Version]) -> Iterator[Finding]:
+    for number, name in enumerate(sorted(agent.grants.names - tools.keys())):
+        near = get_close_matches(name, tools, 1, 0.8) if number < _SUGGESTIONS else []
+        hint = f" Did you mean `{near[0]}`?" if near else ""
+        yield Finding(
+            "unknown_tool", [name], f"There is no tool `{name}`. Register it, or take it off the agent.{hint}"
+        )
+    for name in sorted(agent.grants.backends - backends.keys()):
+        yield Finding(
+            "unknown_backend", [], f"There is no backend `{name}`. Register it, or take `{name}/*` off the agent."
+        )
+
+
+def _overlaps(granted: Mapping[str, Version]) -> list[Finding]:
+    neighbours = Neighbours()
+    neighbours.add(granted)
+    pairs = {
+        (min(name, rival), max(name, rival))
+        for name, tool in granted.items()
+        for rival in neighbours.overlapping(tool, granted.get)
+    }
+    return [overlap(*pair) for pair in sorted(pairs)]
+
+
+def _tokens(prompt: Prompt, granted: Mapping[str, Version]) -> Tokens:
+    sent = {offer.name: tokens_of(offer) for offer in prompt.tools}
+    deferred = {name: tokens_of(tool.tool.offer) for name, tool in granted.items() if tool.tool and name not in sent}
+    system = estimate_tokens(prompt.system)
+    return Tokens(system + sum(sent.values()), system, _costliest_first(sent), _costliest_first(deferred))
+
+
+def _costliest_first(costs: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(costs.items(), key=lambda pair: -pair[1]))
