@@ -1,6 +1,8 @@
 """Applying and exporting many definitions as one document."""
 
 import asyncio
+import codecs
+import json
 
 import pytest
 
@@ -78,6 +80,17 @@ async def test_a_bundle_can_be_staged(gateway, bundle):
 async def test_one_bad_definition_is_named_and_nothing_is_stored(gateway, bundle, shared_redis, part, field):
     assert problem(await gateway.post("/registry/apply", bundle | part), 422)["errors"][0]["field"] == field
     assert (await release_count(gateway), shared_redis.command("KEYS", "*secret*")) == (0, [])
+
+
+async def test_a_bundle_has_limits_of_its_own_and_may_start_with_a_bom(shop):
+    def padded(megabytes):
+        return codecs.BOM_UTF8 + json.dumps({"tools": {"find": TOOL}}).encode() + b" " * megabytes * 2**20
+
+    deep = {"tools": {"find": TOOL | {"input_schema": {"default": json.loads("[" * 70 + "]" * 70)}}}}
+    assert actions(await apply(shop, padded(5))) == [("created", "find")]
+    problem(await shop.post("/registry/apply", padded(16)), 413)
+    problem(await shop.post("/registry/apply", b'{"tools": {'), 422, "invalid_document")
+    assert problem(await shop.post("/registry/apply", deep), 422)["detail"].startswith("tools.find: is nested")
 
 
 async def test_warnings_name_their_definition(shop):
