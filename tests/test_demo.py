@@ -291,3 +291,19 @@ async def test_the_backends_need_credentials_and_describe_themselves(start_demo)
         document = expect(await alice.http.get(f"{url}/openapi.json"), 200)
         operations |= {operation["operationId"] for item in document["paths"].values() for operation in item.values()}
     assert operations == TOOLS.keys()
+
+
+@pytest.mark.parametrize(
+    ("message", "ticket"),
+    [
+        (
+            "Order 1042 has not arrived, and I need it today!",
+            {"category": "shipping", "order_id": "1042", "urgent": True},
+        ),
+        ("A question about the invoice for order 999", {"category": "billing", "urgent": False}),
+        ("Do you have a shop in Bern?", {"category": "other", "urgent": False}),
+    ],
+)
+async def test_the_triage_agent_returns_a_ticket(start_demo, message, ticket):
+    _, client = await start_demo()
+    assert (await client.chat(message, agent="triage"))["output"] == ticket

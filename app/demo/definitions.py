@@ -85,6 +85,22 @@ AGENTS: dict[str, JsonObject] = {
         ),
         "tools": ["*"],
     },
+    "triage": {
+        "system": (
+            "Turn the customer's message into a support ticket. Give an order_id only for an order that get_order "
+            "finds. A ticket is urgent if waiting a day would cost the customer money or a deadline."
+        ),
+        "tools": ["get_order"],
+        "output_schema": {
+            "type": "object",
+            "properties": {
+                "category": {"type": "string", "enum": ["shipping", "billing", "other"]},
+                "order_id": {"type": "string"},
+                "urgent": {"type": "boolean"},
+            },
+            "required": ["category", "urgent"],
+        },
+    },
 }
 
 CHAT_KEY: JsonObject = {"name": "demo", "role": "chat", "agents": list(AGENTS)}

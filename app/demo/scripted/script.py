@@ -2,7 +2,7 @@
 
 import re
 
-from app.core.jsontext import JsonObject
+from app.core.jsontext import JsonObject, dumps
 from app.demo.scripted.dialogue import Call, Dialogue, Step, json_or_text
 from app.demo.scripted.wording import HELP, order_options, order_status, tell
 from app.demo.shop import keywords
@@ -18,6 +18,8 @@ _PRODUCTS = (
     r"sell|search|find|products?|catalog(ue)?|looking for|buy|you (have|got)|stock|prices?|costs?|how much"
     r"|reviews?|recommend|show me|need an?"
 )
+_BILLING = r"bill\w*|charge[ds]?|invoices?|pa(y|id)\w*|refund\w*"
+_URGENT = r"urgent\w*|asap|immediately|today|tonight|tomorrow|twice"
 _FILLER = (
     "a about all an any anything are can could do does for have how in is it me much of on please some the there to "
     "what which you your"
@@ -35,6 +37,17 @@ def next_step(dialogue: Dialogue, forced_tool: str | None) -> Step:
         return Step(calls=_direct_calls(named, dialogue))
     calls = _first_calls(dialogue)
     return Step("" if calls else HELP, calls)
+
+
+def next_ticket_step(dialogue: Dialogue) -> Step:
+    """For the `triage` agent: looks the order up, and then answers with JSON."""
+    if not dialogue.results and (order_ids := _order_ids(dialogue)):
+        return Step(calls=[Call("get_order", {"order_id": order_ids[0]})])
+    category = "billing" if _says(dialogue, _BILLING) else "shipping" if _says(dialogue, _ORDERS) else "other"
+    found = [result.call.arguments for result in dialogue.results if not result.error]
+    return Step(
+        dumps({"category": category, **(found[0] if found else {}), "urgent": _says(dialogue, _URGENT)}).decode()
+    )
 
 
 def _says(dialogue: Dialogue, words: str) -> bool:

@@ -8,7 +8,7 @@ from fastapi import FastAPI, Request, Response
 
 from app.core.jsontext import JsonObject, dumps, loads
 from app.demo.scripted.dialogue import Step, read_dialogue
-from app.demo.scripted.script import next_step
+from app.demo.scripted.script import next_step, next_ticket_step
 from app.demo.scripted.wording import tell
 
 _NO_TOKENS = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
@@ -35,6 +35,8 @@ def create_scripted_model() -> FastAPI:
 def _allowed_step(body: JsonObject) -> Step:
     """The script's step, within the request's tools and `tool_choice`."""
     dialogue, choice = read_dialogue(body), body.get("tool_choice", "auto")
+    if "support ticket" in str(body["messages"][0]["content"]) and body["messages"][0]["role"] == "system":
+        return next_ticket_step(dialogue)
     step = next_step(dialogue, choice["function"]["name"] if isinstance(choice, dict) else None)
     if choice == "required" and not step.calls:
         return next_step(dialogue, "fetch_recent_orders")
