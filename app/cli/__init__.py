@@ -2,7 +2,8 @@
 
 import typer
 
-from app.cli import demo, serving
+from app.cli import checking, demo, serving
+from app.cli.output import CommandFailed, one_line
 from app.core.errors import StartupError
 
 cli = typer.Typer(
@@ -14,10 +15,11 @@ cli = typer.Typer(
 )
 cli.add_typer(serving.commands)
 cli.add_typer(demo.commands)
+cli.add_typer(checking.commands)
 
 
 def main() -> None:
     try:
         cli()
-    except StartupError as error:
-        raise SystemExit(f"toolgate: {error}") from None
+    except (StartupError, CommandFailed) as error:
+        raise SystemExit(f"toolgate: {one_line(str(error))}") from None

@@ -1,5 +1,6 @@
 """The commands that run the gateway."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,18 +12,24 @@ Port = Annotated[int, typer.Option(min=0, max=65_535, help="The port to listen o
 
 
 @commands.command()
-def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+def serve(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    config: Annotated[
+        Path | None, typer.Option(help="A file of endpoints, backends, tools and agents. Default: TOOLGATE_CONFIG.")
+    ] = None,
+) -> None:
     """Run the gateway, with settings from the environment or .env."""
+    from app.cli.configured import configured_app
     from app.cli.process import run_until_stopped
-    from app.main import create_app
     from app.server import listen, serving_gateway, url_of
     from app.settings.environment import load_settings
     from app.telemetry.logs import configure_logs, log
 
     settings = load_settings()
     configure_logs(settings.log_level)
-    listener = listen(host, port)
-    gateway = serving_gateway(create_app(settings), settings, listener)
+    app, listener = configured_app(settings, config), listen(host, port)
+    gateway = serving_gateway(app, settings, listener)
     store = "redis" if settings.redis_url else str(settings.data_dir)
     run_until_stopped(gateway, lambda _: log.info("ready", url=url_of(listener), store=store))
 

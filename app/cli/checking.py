@@ -1,0 +1,37 @@
+"""The commands that check an agent before users meet it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.output import CommandFailed, counted
+from app.cli.remote import Remote, Staged, connected
+
+commands = typer.Typer()
+
+
+@commands.command("eval")
+@connected
+def evaluate(
+    remote: Remote,
+    files: Annotated[list[Path], typer.Argument(help="Cases as JSONL, JSON or YAML.")],
+    agent: Annotated[str, typer.Option(help="The agent to ask.")] = "default",
+    staged: Staged = False,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Exit with 1 if a smaller share passes, such as 0.9.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Run only the first cases of each file.")] = None,
+    concurrency: Annotated[int, typer.Option(min=1, max=64, help="Cases to run at once.")] = 4,
+) -> None:
+    """Check which tools an agent picks. No backend is called."""
+    from app.cli.evals.cases import read_cases
+    from app.cli.evals.running import print_report, run_cases, summarise
+
+    cases = [case for file in files for case in read_cases(file)[:limit]]
+    report = summarise(cases, run_cases(remote.api, cases, agent, staged, concurrency))
+    remote.show(report, print_report)
+    if threshold is None and report["errors"]:
+        raise CommandFailed(f"{counted(report['errors'], 'case')} could not be run.")
+    if threshold is not None and not report["accuracy"] >= threshold:
+        raise CommandFailed(f"{report['passed']} of {report['cases']} passed, which is below {threshold:g}.")

@@ -1,0 +1,149 @@
+"""The gateway's public API, as the commands call it."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+
+from app.cli.output import CommandFailed
+from app.core.definitions.backend import check_url
+from app.core.jsontext import JsonObject
+from app.settings.config import read_variables
+
+_DEFAULT_URL = "http://127.0.0.1:8000"
+_TIMEOUT = httpx2.Timeout(3660, connect=10, pool=None)
+"""Just past the longest deadline that an agent can have."""
+
+
+class Refused(CommandFailed):
+    """The gateway answered with a problem."""
+
+    def __init__(self, status: int, problem: JsonObject) -> None:
+        super().__init__(problem["detail"])
+        self.status = status
+        self.problem = problem
+
+
+class Unreachable(CommandFailed):
+    pass
+
+
+class Client:
+    def __init__(self, http: httpx2.Client, url: str, variables: Mapping[str, str]) -> None:
+        self._http = http
+        self._url = url
+        self.variables = variables
+        """The environment, over `.env`."""
+
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        response = self.request(method, path, body, query)
+        try:
+            return response.json() if response.content else None
+        except ValueError:
+            raise self._not_a_gateway(response) from None
+
+    def find(self, path: str, **query: Any) -> Any:
+        """None where a GET answers 404."""
+        try:
+            return self.call("GET", path, **query)
+        except Refused as refused:
+            if refused.status != 404:
+                raise
+            return None
+
+    def items(self, path: str, **query: Any) -> list[JsonObject]:
+        """A list, through all of its pages."""
+        items, cursor = [], None
+        while True:
+            page = self.call("GET", path, limit=1000, cursor=cursor, **query)
+            items += page["items"]
+            if not (cursor := page["next"]):
+                return items
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> httpx2.Response:
+        with self.open(method, path, body, query, headers) as response:
+            response.read()
+        return response
+
+    @contextmanager
+    def open(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        query: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Iterator[httpx2.Response]:
+        """Bytes go as they are, and any other body as JSON. Parameters that are None or false are left out."""
+        sent = httpx2.Headers(headers, encoding="utf-8")
+        if not isinstance(body, bytes | None):
+            body, sent["Content-Type"] = json.dumps(body, separators=(",", ":")).encode(), "application/json"
+        params = {name: value for name, value in (query or {}).items() if value is not None and value is not False}
+        try:
+            with self._http.stream(method, path, content=body, params=params, headers=sent) as response:
+                if not response.is_success:
+                    response.read()
+                    if response.headers.get("content-type") != "application/problem+json":
+                        raise self._not_a_gateway(response)
+                    raise Refused(response.status_code, response.json())
+                yield response
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            raise Unreachable(f"Cannot reach {self._url} ({error}). Start the gateway, or give --url.") from None
+        except httpx2.RequestError as error:
+            raise Unreachable(f"The request to {self._url} broke off ({error or type(error).__name__}).") from None
+
+    def _not_a_gateway(self, response: httpx2.Response) -> Unreachable:
+        return Unreachable(f"{self._url} answered {response.status_code}, but not as Toolgate does. Check --url.")
+
+
+@contextmanager
+def connect(url: str | None, key: str | None) -> Iterator[Client]:
+    variables = read_variables()
+    url = (variables.get("TOOLGATE_URL", _DEFAULT_URL) if url is None else url).strip()
+    try:
+        check_url(url)
+    except ValueError as error:
+        raise CommandFailed(f"The gateway's address {error}.") from None
+    if key is None:
+        key = variables.get("TOOLGATE_KEY") or variables.get("TOOLGATE_ADMIN_KEY") or _local_admin_key(url)
+    if not re.fullmatch(r"[ -~]+", key := key.strip()):
+        raise CommandFailed("The key is empty, or holds a character that no key has.")
+    headers, limits = {"Authorization": f"Bearer {key}"}, httpx2.Limits(max_connections=None)
+    # A proxy from the environment has no business with a key for this machine.
+    with httpx2.Client(
+        base_url=url, headers=headers, timeout=_TIMEOUT, limits=limits, trust_env=not is_loopback(url)
+    ) as http:
+        yield Client(http, url, variables)
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return host == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _local_admin_key(url: str) -> str:
+    from app.settings.credentials import ADMIN_KEY_FILE
+    from app.settings.environment import load_settings
+
+    if not is_loopback(url):
+        raise CommandFailed("Set TOOLGATE_KEY or give --key. The admin key file is sent only to this machine.")
+    path = load_settings().data_dir / ADMIN_KEY_FILE
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise CommandFailed(f"Set TOOLGATE_KEY or give --key. Cannot read {path}: {error.strerror}.") from None

@@ -1,0 +1,1 @@
+"""`toolgate eval`: cases, how they are judged, and the report."""

@@ -1,0 +1,74 @@
+"""What commands print. Text from a gateway, a backend or a model is never read as markup or as terminal escapes."""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import typer
+
+# Control characters but for tab and line feed, marks that reorder or hide text, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]")
+
+
+class CommandFailed(Exception):
+    """The message is the one line that the user sees."""
+
+
+def harmless(text: str) -> str:
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return " ".join(harmless(text).split())
+
+
+def say(text: str = "", colour: str | None = None, *, end: str = "\n", aside: bool = False) -> None:
+    """An `aside` goes to standard error, so that it does not mix with a command's result."""
+    typer.echo(typer.style(harmless(text), fg=colour) + end if colour else harmless(text) + end, nl=False, err=aside)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        say(f"warning: {one_line(warning)}", "yellow", aside=True)
+
+
+def print_json(value: Any) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def inline(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
+    """Only the last column wraps, so that names and ids can be copied."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, pad_edge=False)
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    cells = [[one_line("" if cell is None else str(cell)) for cell in row] for row in rows]
+    for row in cells:
+        grid.add_row(*map(Text, row))
+    for index, column in enumerate(grid.columns[:-1]):
+        column.no_wrap = all(len(row[index]) <= 64 for row in cells)
+    fixed = sum(max(map(len, column)) + 2 for column in list(zip(headings, *cells, strict=True))[:-1])
+    if cells:
+        Console(width=max(shutil.get_terminal_size().columns, fixed + 16) if sys.stdout.isatty() else 10_000).print(
+            grid
+        )
+    elif empty:
+        say(empty)

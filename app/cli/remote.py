@@ -1,0 +1,65 @@
+"""The options and the connection that every command for a running gateway has."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from app.cli.output import print_json
+
+if TYPE_CHECKING:
+    from app.cli.client import Client
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check it and show the changes, but make none.")]
+Stage = Annotated[bool, typer.Option("--stage", help="Hold the changes for `toolgate releases publish`.")]
+Staged = Annotated[bool, typer.Option("--staged", help="As it would be with what is staged published.")]
+
+
+class Remote:
+    def __init__(self, api: "Client", as_json: bool) -> None:
+        self.api = api
+        self.as_json = as_json
+
+    def show(self, result: Any, for_people: Callable[[Any], object]) -> None:
+        (print_json if self.as_json else for_people)(result)
+
+
+def _shared_options(
+    *,
+    url: Annotated[
+        str | None, typer.Option(help="The gateway. Default: TOOLGATE_URL, or http://127.0.0.1:8000.")
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option(help="Default: TOOLGATE_KEY, TOOLGATE_ADMIN_KEY, or a local gateway's key file.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+) -> None:
+    """Only its signature is used."""
+
+
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command `--url`, `--key` and `--json`, and passes it a `Remote` as its first argument."""
+
+    @wraps(command)
+    def run(*, url: str | None, key: str | None, as_json: bool, **arguments: Any) -> None:
+        from app.cli.client import connect
+
+        with connect(url, key) as api:
+            command(Remote(api, as_json), **arguments)
+
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*own, *inspect.signature(_shared_options).parameters.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def segment(name: str) -> str:
+    """A name as one segment of a path, whatever it holds."""
+    from urllib.parse import quote
+
+    if name in ("", ".", ".."):
+        raise typer.BadParameter(f"`{name}` is not a name.")
+    return quote(name, safe="", errors="replace")
