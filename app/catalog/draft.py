@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
+from app.catalog.diff import Pair
 from app.catalog.history import KINDS, Change, Edit, History, Kind, Place, Version
 from app.catalog.pacing import Paced
 from app.core.calls import Tool
@@ -24,6 +25,13 @@ def naming(kind: Kind, name: str) -> Iterator[None]:
         raise Invalid(*first, *others, code=error.code) from None
     except (Conflict, Forbidden) as error:
         raise type(error)(f"{place}: {error.message}", code=error.code, **error.members) from None
+
+
+async def drop_compiled(pairs: list[Pair]) -> None:
+    """For a draft that is done with. Freeing a thousand large validators in one go would stall the event loop."""
+    async for _, drafted in Paced(pairs):
+        if drafted:
+            drafted.tool = None
 
 
 class Draft:
@@ -63,7 +71,7 @@ class Draft:
         self.secrets[name := random_id()] = secrets
         return name
 
-    def pairs(self) -> list[tuple[Version | None, Version | None]]:
+    def pairs(self) -> list[Pair]:
         """Each definition that it changes, before and after."""
         pairs = ((self.history.live[kind].get(name), self.get(kind, name)) for kind, name in self.versions)
         return [(old, new) for old, new in pairs if old or new]

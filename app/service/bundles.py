@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from app.catalog.diff import Pair, describe_all, without_defaults
-from app.catalog.draft import Draft, naming
+from app.catalog.draft import Draft, drop_compiled, naming
 from app.catalog.history import Version
 from app.catalog.pacing import Paced
 from app.core.definitions.base import Input, parse
@@ -57,7 +57,7 @@ class Bundles:
 
         outcome = await catalog.change(principal.label, write, stage=stage, dry_run=dry_run)
         changed, history = {new for _, new in outcome.changed}, await self.registry.history(stage)
-        return {
+        answer = {
             "release": None if dry_run or stage else outcome.release,
             "changes": await describe_all(outcome.changed),
             "unchanged": sum(version not in changed for version, _ in outcome.listed),
@@ -68,6 +68,8 @@ class Bundles:
                 for warning in warnings + self.registry.advice(version, history)
             ],
         }
+        await drop_compiled(outcome.changed)
+        return answer
 
     async def _draft(
         self, principal: Principal, draft: Draft, bundle: Bundle, kind: Collection

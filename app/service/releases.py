@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from app.catalog.diff import Pair, describe, describe_all, heading
-from app.catalog.draft import Draft
+from app.catalog.draft import Draft, drop_compiled
 from app.catalog.history import KINDS, History, Place, Staged, Version
 from app.catalog.pacing import Paced
 from app.catalog.rollback import versions_back_to
@@ -121,7 +121,7 @@ class Releases:
             return draft.release(), draft.pairs()
 
         release, pairs = await self.registry.catalog.change(part.principal.label, write)
-        return {"release": release, "changes": await describe_all(pairs)}
+        return await _outcome(release, pairs)
 
     async def activate(self, part: Part, release: str, note: str, dry_run: bool) -> JsonObject:
         principal, backend = part.principal, part.backend
@@ -139,7 +139,12 @@ class Releases:
 
         now, pairs = await self.registry.catalog.change(principal.label, write, dry_run=dry_run)
 
-        return {"release": None if dry_run else now, "changes": await describe_all(pairs)}
+        return await _outcome(None if dry_run else now, pairs)
+
+
+async def _outcome(release: str | None, pairs: list[Pair]) -> JsonObject:
+    await drop_compiled(pairs)
+    return {"release": release, "changes": await describe_all(pairs)}
 
 
 def _number_of(history: History, release: str) -> int:
