@@ -87,12 +87,19 @@ class BodyWriter:
             listed = len(survey.loaded)
             if profile.binds_reasoning:
                 reasoning_from = max(reasoning_from, survey.after_last_load)
-        withheld = frozenset(survey.attached - profile.abilities)
-        if "image" in survey.attached and "image" not in withheld and not extras.use("image"):
-            withheld |= {"image"}
+        withheld = self._withheld(survey, extras) if survey.attached else frozenset()
         is_marked = profile.takes_cache_markers and extras.use("markers")
         server_tools = self._server_tools(prompt, survey) if prompt.server_tools else ()
         return _Layout(prompt, server_tools, is_marked, listed, reasoning_from, withheld)
+
+    def _withheld(self, survey: Survey, extras: Extras) -> frozenset[Need]:
+        shown = survey.attached & self._profile.abilities
+        # A file that an earlier model took must not block the conversation on one that refuses it.
+        if shown and not survey.is_latest_attached and not extras.use("earlier_files"):
+            shown.clear()
+        if "image" in shown and not extras.use("image"):
+            shown.remove("image")
+        return frozenset(survey.attached - shown)
 
     def _appends(self, request: ModelRequest, survey: Survey, extras: Extras) -> bool:
         # A provider's first tool changes the start of the prompt wherever it is declared.

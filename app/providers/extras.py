@@ -2,7 +2,7 @@
 
 import re
 
-from app.providers.failures import Failure
+from app.providers.failures import ABOUT_ATTACHMENT, Failure
 
 # An extra is named by its kind, followed by a colon and its subject if a refusal says nothing about others of the kind.
 _WORDINGS = {
@@ -10,11 +10,14 @@ _WORDINGS = {
     "markers": r"cache_control|prompt_cache",
     "format": r"response_format|output_config|text\.format|json_schema",
     "container": r"container",
+    "earlier_files": ABOUT_ATTACHMENT,
     "image": r"support (images|image input|vision|multimodal)|image(_url| inputs?) (is|are) (not|only) supported"
     r"|not a multimodal model|unknown variant .image_url",
 }
 # Servers refuse these in too many ways to list, so any rejection is worth one try without.
 _SUSPECTS = ("format", "additions")
+# These depend on one user's files, so they must not be switched off for everybody.
+_NEVER_REMEMBERED = ("earlier_files", "image")
 _MOST_REMEMBERED = 1024
 
 
@@ -36,7 +39,7 @@ class Extras:
 
     def spare_named(self, failure: Failure) -> bool:
         """Whether the failure names an extra, which the next request then goes without."""
-        if failure.kind not in ("rejected", "reasoning_refused", "server_error"):
+        if failure.kind not in ("rejected", "reasoning_refused", "content_refused", "server_error"):
             return False
         said = failure.detail[:2000]
         return self._spare([extra for extra in self.used if re.search(_WORDINGS[_kind(extra)], said, re.IGNORECASE)])
@@ -48,8 +51,7 @@ class Extras:
 
     def succeeded(self) -> None:
         """Only now is it known that the extra which was spared last was at fault."""
-        # An error can quote a user's file, and that must not switch off images for everybody.
-        if self._spared and self._spared[-1] != "image":
+        if self._spared and self._spared[-1] not in _NEVER_REMEMBERED:
             if len(self._refused) >= _MOST_REMEMBERED:
                 self._refused.difference_update([extra for extra in self._refused if ":" in extra])
             self._refused.add(self._spared[-1])

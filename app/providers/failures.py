@@ -72,7 +72,7 @@ _KIND_BY_WORDING = {
     "reasoning_refused": r"invalid .?signature|thought.signature|thinking. blocks .{0,60}cannot be modified"
     r"|container (is|has) expired|encrypted.content|'rs_|\breasoning(_content|_details)?\b",
 }
-_ABOUT_ATTACHMENT = re.compile(r"(?<![a-z])(images?|pdfs?|documents?|files?)(?![a-z])", re.IGNORECASE)
+ABOUT_ATTACHMENT = r"(?<![a-z])(images?|pdfs?|documents?|files?)(?![a-z])"
 
 
 class Failure(Exception):
@@ -98,7 +98,7 @@ class Failure(Exception):
 
 def blames_attachment(failure: Failure) -> bool:
     """For a request that had one. Few providers give a code for a file that they cannot read."""
-    return failure.kind == "rejected" and bool(_ABOUT_ATTACHMENT.search(failure.detail[:2000]))
+    return failure.kind == "rejected" and bool(re.search(ABOUT_ATTACHMENT, failure.detail[:2000], re.IGNORECASE))
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Failure:

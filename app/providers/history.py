@@ -31,13 +31,14 @@ _decode_circumstances = msgspec.json.Decoder(Circumstances).decode
 class Survey:
     """What a transcript holds that decides how it is written."""
 
-    __slots__ = ("_count", "after_last_load", "attached", "loaded")
+    __slots__ = ("_count", "after_last_load", "attached", "is_latest_attached", "loaded")
 
     def __init__(self) -> None:
         self._count = 0
         self.loaded: dict[str, ToolOffer] = {}
         self.after_last_load = 0
         self.attached: set[Need] = set()
+        self.is_latest_attached = False
 
     @classmethod
     def of(cls, transcript: Transcript) -> "Survey":
@@ -47,8 +48,9 @@ class Survey:
             if item.loaded:
                 survey.loaded |= {tool.name: tool for tool in item.loaded}
                 survey.after_last_load = survey._count
-            if isinstance(item, UserMessage) and item.attachments:
-                survey.attached.update(_need(attachment.media_type) for attachment in item.attachments)
+            if isinstance(item, UserMessage):
+                survey.is_latest_attached = bool(item.attachments)
+                survey.attached.update([_need(attachment.media_type) for attachment in item.attachments])
         return survey
 
 

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from app.core.definitions.endpoint import EndpointDefinition
 from app.core.models import ModelFailed
 from app.providers.gateway import ModelGateway
 from app.providers.profiles import DEFAULT_MODELS
@@ -25,6 +26,22 @@ async def test_nothing_from_the_environment_reaches_a_server(api, key, monkeypat
         for request in wire.requests:
             assert "ambient" not in str(request.raw_headers)
             assert request.headers.get("authorization") == (key and f"Bearer {key}")
+
+
+@pytest.mark.parametrize(("key", "sent"), [(KEY, ["org-1", "proj-1"]), ("another-key", [None, None])])
+async def test_openai_itself_gets_the_organisation_and_project_of_the_environments_key(monkeypatch, key, sent):
+    for name, value in {"API_KEY": KEY, "ORG_ID": "org-1", "PROJECT_ID": "proj-1"}.items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    async with open_wire(api_key=key, vendor="openai") as wire:
+        with pytest.raises(ModelFailed):
+            await wire.ask("responses", plain({}, 404))
+        assert [wire.requests[0].headers.get(f"openai-{name}") for name in ("organization", "project")] == sent
+
+
+def test_vendor_is_known_by_its_host_alone():
+    urls = [None, "https://eu.api.openai.com/v1", "https://api.openai.com.example.com", "https://x.test/api.openai.com"]
+    vendors = [EndpointDefinition(api="chat", base_url=url).reached_vendor for url in urls]
+    assert vendors == ["openai", "openai", None, None]
 
 
 async def test_redirect_is_not_followed(wire, api):

@@ -47,6 +47,19 @@ async def test_recorded_replies_give_their_text_calls_and_usage(wire, api, recor
         assert wire.progress.resets == 0 or reply.stop == "refusal", name
 
 
+async def test_recorded_citations_and_containers_are_found(wire, api, recordings):
+    cited = re.compile(r'"(?:web_search_result_location|url_citation)"|"citations": ?\["http')
+    found = 0
+    for name, recording in recordings.items():
+        if not recording["expect"]["error"]:
+            reply = await wire.ask(api, served(recording), max_output_tokens=1000)
+            assert bool(reply.citations) == bool(cited.search(recording["body"])), name
+            assert all(citation.url in recording["body"] for citation in reply.citations), name
+            assert all(container in reply.origin for container in re.findall(r'"(container_01\w+)', recording["body"]))
+            found += len(reply.citations)
+    assert found
+
+
 async def test_recorded_errors_are_classified(wire, api, recordings):
     for name, recording in recordings.items():
         if not (said := recording["expect"]["error"]):

@@ -111,7 +111,7 @@ class Responses(ModelApi):
 
     def replayed(self, reply: Reply, *, with_reasoning: bool, is_abandoned: bool) -> bytes:
         items = bytes(reply.native)
-        if not with_reasoning and b'"reasoning"' in items:
+        if not with_reasoning and (b'"reasoning"' in items or b'"code_interpreter_call"' in items):
             items = dumps(_without_reasoning(loads(items)))
         return items[1:-1]
 
@@ -189,6 +189,9 @@ def _text(message: JsonObject) -> str:
 
 
 def _without_reasoning(items: list[JsonObject]) -> list[JsonObject]:
-    """An item's id ties it to the reasoning before it, so ids go too, and so do the items that need one."""
+    """An item's id ties it to the reasoning before it, so ids go too, and so do the items that need one.
+
+    Among those are runs of code, which are also refused once their container has expired.
+    """
     kept = [item for item in items if item["type"] in _STAND_ALONE]
     return [{key: value for key, value in item.items() if key != "id"} for item in kept]

@@ -1,0 +1,75 @@
+"""Tools that the provider runs."""
+
+import pytest
+
+from app.core.models import Prompt, ToolOffer
+from app.core.transcript import Citation
+from tests.providers.wire import CLAUDE, GPT, LOOKUP, open_talk
+from tests.simulator import Call, Fail, Reply, ServerCall, Text, Thinking
+
+BOTH = Prompt("Be brief.", [LOOKUP], ["web_search", "code_execution"])
+PAGE = "https://example.com/a"
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+async def test_server_tools_are_declared_and_replayed_but_never_become_calls(talk, model, stream):
+    script = Reply(Thinking("hm"), ServerCall(), ServerCall("code_execution"), "Four.")
+    reply = await talk.step(model, script, prompt=BOTH, stream=stream)
+    await talk.step(model, "Fine.", prompt=BOTH)
+    first, second = talk.sim.requests
+    assert (reply.stop, first.server_tools) == ("end_turn", ["code_execution", "web_search"])
+    assert bytes(reply.native)[1:-1] in second.raw
+    assert second.extends(first)
+
+
+async def test_citations_are_passed_on_once_and_only_for_web_pages(talk, api, stream):
+    parts = [Text("A.", cites=PAGE), Text("A.", cites=PAGE), Text("B.", cites="javascript:alert(1)")]
+    reply = await talk.step(api, Reply(*parts), stream=stream)
+    assert reply.citations == (Citation(PAGE, "Source", "A." if api == "anthropic" else None),)
+
+
+@pytest.mark.parametrize("calls", [[], [Call("lookup")]], ids=["paused", "beside-a-call"])
+async def test_unfinished_server_call_is_continued_with_nothing_added(talk, calls, stream):
+    options = {"prompt": BOTH, "stream": stream, "output": ToolOffer("answer", "", LOOKUP.schema)}
+    script = Reply(Thinking("hm"), ServerCall(is_finished=False), *calls, stop=None if calls else "pause_turn")
+    await talk.step(CLAUDE, script, **options)
+    await talk.step(CLAUDE, "{}", **options)
+    await talk.step(CLAUDE, "Fine.", prompt=BOTH)
+    assert len(talk.sim.requests[1].body["messages"]) == 3 + len(calls)
+    assert talk.extensions == [True, True]
+
+
+async def test_container_is_passed_back_to_its_own_endpoint(talk, stream):
+    await talk.step(CLAUDE, Reply(ServerCall("code_execution"), "Four."), prompt=BOTH, stream=stream)
+    for model in (CLAUDE, CLAUDE, f"other-{CLAUDE}"):
+        await talk.step(model, "Fine.", prompt=BOTH)
+    (container,) = talk.sim.containers
+    assert [seen.body.get("container") for seen in talk.sim.requests] == [None, container, container, None]
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+async def test_conversation_outlives_its_container(talk, model):
+    await talk.step(model, Reply(ServerCall("code_execution"), "Four."), prompt=BOTH)
+    talk.sim.containers.clear()
+    for _ in range(2):
+        await talk.step(model, "Fine.", prompt=BOTH)
+    assert "Container" in talk.sim.refusals.pop()[1]
+
+
+async def test_fallback_without_server_tools_runs_without_them(talk):
+    await talk.step(f"{CLAUDE} chat", Fail(402), "Hi.", prompt=BOTH)
+    assert [len(seen.body["tools"]) for seen in talk.sim.requests] == [3, 1]
+
+
+async def test_registered_tool_keeps_its_name_against_a_server_tool(talk):
+    await talk.step(CLAUDE, "Hi.", prompt=Prompt("", [ToolOffer("web_search", "Ours.", LOOKUP.schema)], ["web_search"]))
+    assert (list(talk.sim.requests[0].tools), talk.sim.requests[0].server_tools) == (["web_search"], [])
+
+
+async def test_objection_names_what_a_model_lacks(talk):
+    needs = ["web_search", "code_execution", "image", "pdf"]
+    assert [talk.models.objection(model, needs) for model in (CLAUDE, GPT)] == [None, None]
+    assert "`web_search`" in talk.models.objection("chat:gpt-6-sol", needs)
+    assert "PDF" in talk.models.objection("chat:local", ["pdf"])
+    async with open_talk(supports=[]) as limited:
+        assert "images" in limited.models.objection(GPT, ["image"])
