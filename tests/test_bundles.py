@@ -3,11 +3,17 @@
 import asyncio
 import codecs
 import json
+from datetime import UTC, datetime
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from tests.harness.client import expect, problem
 from tests.test_releases import BEARER, CRM_TOOL, SECRET, TOOL, actions, current, staged, tools
+
+OAUTH2 = {"type": "oauth2", "token_url": "http://localhost:1/token", "client_id": "a", "client_secret": SECRET}
 
 
 @pytest.fixture
@@ -110,6 +116,7 @@ async def test_a_team_can_do_no_more_with_a_bundle_than_with_single_requests(sho
     for part, place in [
         ({"backends": {"crm": {"base_url": "http://localhost:1"}}}, "backends.crm"),
         ({"backends": {"shop": {"base_url": backend.url}}}, "backends.shop"),
+        ({"backends": {"crm": {"base_url": backend.url, "auth": OAUTH2}}}, "backends.crm"),
         ({"tools": {"get_order": CRM_TOOL}}, "tools.get_order"),
         ({"tools": {"a": TOOL}}, "tools.a"),
         ({"tools": {"a": CRM_TOOL | {"check_with": "get_order"}}}, "tools.a"),
@@ -139,6 +146,7 @@ async def test_prune_deletes_only_the_unlisted_tools_of_listed_backends(shop, ba
     "auth",
     [
         BEARER,
+        OAUTH2,
         {"type": "header", "name": "X-Key", "value": SECRET},
         {"type": "basic", "username": "ann", "password": SECRET},
         {"type": "user_jwt", "secret": SECRET * 2},
@@ -160,6 +168,22 @@ async def test_an_export_has_no_secrets_or_defaults_and_applying_it_changes_noth
     assert (exported["tools"]["find"], exported["agents"]["support"]) == (TOOL, bundle["agents"]["support"])
     assert (await apply(gateway, exported, "prune=true"))["changes"] == []
     assert await release_count(gateway) == 1
+
+
+async def test_a_client_key_stays_out_of_an_export_and_survives_applying_it(gateway):
+    key, name = Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=gateway")
+    dates = datetime(2020, 1, 1, tzinfo=UTC), datetime(2090, 1, 1, tzinfo=UTC)
+    certificate = x509.CertificateBuilder(name, name, key.public_key(), 1, *dates).sign(key, None)
+    tls = {
+        "certificate": certificate.public_bytes(Encoding.PEM).decode(),
+        "key": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode(),
+    }
+    await gateway.put_backend("https://127.0.0.1:1", tls=tls)
+
+    exported = expect(await gateway.get("/registry/export"), 200)
+
+    assert exported["backends"]["shop"]["tls"] == {"certificate": tls["certificate"]}
+    assert (await apply(gateway, exported))["changes"] == []
 
 
 async def test_reordering_a_schema_is_a_change_that_shows(shop):

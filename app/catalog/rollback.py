@@ -5,11 +5,12 @@ from msgspec.structs import replace
 from app.catalog.diff import without_defaults
 from app.catalog.history import Edit, History, Kind, Version
 from app.catalog.pacing import Paced
+from app.catalog.vault import PARTS_WITH_SECRETS
 from app.core.errors import Conflict, NotFound
 
 _ROLLED_BACK: tuple[Kind, ...] = ("backend", "tool", "agent")
 """Never keys: a revoked one must stay revoked."""
-_SIGN_IN = ("base_url", "auth", "tls")
+_SIGN_IN = ("base_url", *PARTS_WITH_SECRETS)
 
 
 async def versions_back_to(history: History, number: int, backend: str | None) -> list[Version]:

@@ -11,6 +11,8 @@ from app.core.records import Codec
 from app.core.store import Store
 from app.telemetry.logs import log
 
+PARTS_WITH_SECRETS = ("auth", "tls")
+
 _SEALED: Codec[str] = Codec(str)
 
 
@@ -18,18 +20,19 @@ def split_secrets(definition: BackendDefinition) -> tuple[JsonObject, JsonObject
     """What anyone who manages the backend may read, and the rest."""
     public = definition.model_dump(mode="json")
     secrets: JsonObject = {}
-    if definition.auth:
-        hidden = {name: value.get_secret_value() for name, value in definition.auth if isinstance(value, SecretStr)}
-        public["auth"] = {name: value for name, value in public["auth"].items() if name not in hidden}
-        secrets["auth"] = hidden
+    for part in PARTS_WITH_SECRETS:
+        settings = getattr(definition, part) or ()
+        if hidden := {name: value.get_secret_value() for name, value in settings if isinstance(value, SecretStr)}:
+            public[part] = {name: value for name, value in public[part].items() if name not in hidden}
+            secrets[part] = hidden
     if (masked := mask_url(definition.base_url)) != definition.base_url:
         public["base_url"], secrets["base_url"] = masked, definition.base_url
     return public, secrets
 
 
 def join_secrets(public: JsonObject, secrets: JsonObject) -> JsonObject:
-    auth = {"auth": public["auth"] | secrets["auth"]} if "auth" in secrets else {}
-    return public | secrets | auth
+    parts = {part: public[part] | secrets[part] for part in PARTS_WITH_SECRETS if part in secrets}
+    return public | secrets | parts
 
 
 class Vault:

@@ -2,6 +2,8 @@
 
 from app.catalog.draft import Draft
 from app.catalog.history import Kind, Version
+from app.core.definitions.backend import urls_in
+from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 
 
@@ -27,4 +29,9 @@ def require_backend(principal: Principal, draft: Draft, name: str) -> None:
     principal.require_backend(name)
     for backend in (draft.get("backend", name), draft.published.live["backend"].get(name)):
         if backend:
-            principal.require_host(backend.body["base_url"])
+            require_hosts(principal, backend.body)
+
+
+def require_hosts(principal: Principal, backend: JsonObject) -> None:
+    for url in urls_in(backend):
+        principal.require_host(url)

@@ -10,7 +10,7 @@ from app.catalog.draft import Draft, naming
 from app.catalog.history import Edit, History, Version
 from app.catalog.lint.tools import warnings_for
 from app.catalog.pacing import Paced
-from app.catalog.vault import join_secrets, split_secrets
+from app.catalog.vault import PARTS_WITH_SECRETS, join_secrets, split_secrets
 from app.core.definitions.agent import AgentDefinition
 from app.core.definitions.backend import MASK, BackendDefinition, mask_url
 from app.core.definitions.base import Name, parse
@@ -21,7 +21,7 @@ from app.core.models import Models
 from app.core.paging import Listing, page_of_names
 from app.core.principal import Principal
 from app.service.agent_checks import check_agent
-from app.service.reach import may_read, require_backend, require_control, require_role
+from app.service.reach import may_read, require_backend, require_control, require_hosts, require_role
 
 Collection = Literal["backend", "tool", "agent"]
 COLLECTIONS: tuple[Collection, ...] = get_args(Collection)
@@ -131,7 +131,7 @@ class Registry:
             check_agent(parse(AgentDefinition, edit.body), self.models, self.models.default_model)
             draft.put(edit)
         else:
-            principal.require_host(edit.body["base_url"])
+            require_hosts(principal, edit.body)
             draft.put(edit)
 
     async def _draft_backend(self, principal: Principal, draft: Draft, name: str, fields: JsonObject) -> Version:
@@ -143,8 +143,8 @@ class Registry:
         definition = parse(BackendDefinition, fields)
         if f"={MASK}" in definition.base_url:
             raise Invalid("base_url", "has changed, so it needs its secret again in place of the mask")
-        principal.require_host(definition.base_url)
         public, secrets = split_secrets(definition)
+        require_hosts(principal, public)
         if old and secrets == old_secrets:
             return draft.put(Edit.put("backend", name, public, old.edit.secret))
         return draft.put(Edit.put("backend", name, public, draft.keep_secret(secrets) if secrets else ""))
@@ -196,12 +196,13 @@ def _with_kept_secrets(fields: JsonObject, old: JsonObject, secrets: JsonObject)
     url = fields.get("base_url")
     if not isinstance(url, str) or mask_url(url) != old["base_url"]:
         return fields
-    same = {"base_url": url == old["base_url"], "auth": _same_settings(fields.get("auth"), old["auth"])}
+    same = {part: _same_settings(fields.get(part), old.get(part)) for part in PARTS_WITH_SECRETS}
+    same["base_url"] = url == old["base_url"]
     return join_secrets(fields, {part: value for part, value in secrets.items() if same[part]})
 
 
-def _same_settings(auth: Any, old: JsonObject | None) -> bool:
-    return isinstance(auth, dict) and old is not None and {**dict.fromkeys(old), **auth} == old
+def _same_settings(part: Any, old: JsonObject | None) -> bool:
+    return isinstance(part, dict) and old is not None and {**dict.fromkeys(old), **part} == old
 
 
 def check_match(etag: str | None, if_match: str | None) -> None:
