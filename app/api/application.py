@@ -10,7 +10,19 @@ from starlette.types import StatelessLifespan
 from app.api.cors import ChatCors
 from app.api.document import build_document
 from app.api.problems import handle_errors
-from app.api.routes import chat, discovery, health, imports, keys, operators, protocols, registry, rehearsals, releases
+from app.api.routes import (
+    chat,
+    discovery,
+    health,
+    imports,
+    keys,
+    operators,
+    protocols,
+    registry,
+    rehearsals,
+    releases,
+    trials,
+)
 
 
 def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str]) -> FastAPI:
@@ -27,7 +39,19 @@ def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str])
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     # In the order in which they are tried: /chat first, and /tools/search before /tools/{name}.
-    for module in (chat, protocols, health, discovery, imports, registry, rehearsals, releases, keys, operators):
+    for module in (
+        chat,
+        protocols,
+        health,
+        discovery,
+        imports,
+        registry,
+        rehearsals,
+        releases,
+        trials,
+        keys,
+        operators,
+    ):
         app.include_router(module.router)
     handle_errors(app)
     if cors_origins:

@@ -34,6 +34,11 @@ async def drop_compiled(pairs: list[Pair]) -> None:
             drafted.tool = None
 
 
+def _kind_of(backend: Version) -> str:
+    """It is also the name of the section that each of its tools must have."""
+    return str(backend.body.get("kind", "http"))
+
+
 class Draft:
     """Nothing in it reaches the store before the whole of it has passed its checks."""
 
@@ -112,14 +117,16 @@ class Draft:
             if version:
                 self._check_tool(version)
             self._check_guarded_by(name)
-        elif kind == "backend" and not version:
-            self._check_unused(name)
+        elif kind == "backend":
+            self._check_tools_of(name, version)
         elif kind == "agent" and name == DEFAULT_AGENT and not version:
             raise Conflict("The default agent cannot be deleted. Replace it instead.")
 
     def _check_tool(self, tool: Version) -> None:
-        if not self.get("backend", tool.body["backend"]):
+        if not (backend := self.get("backend", tool.body["backend"])):
             raise Invalid("backend", "no backend has this name; register it first")
+        if not tool.body.get(kind := _kind_of(backend)):
+            raise Invalid(kind, f"is required, since the backend is of kind `{kind}`")
         if reason := self._broken_link(tool):
             raise Invalid("check_with", reason)
 
@@ -128,9 +135,11 @@ class Draft:
             if (tool := self.get("tool", guarded)) and (reason := self._broken_link(tool)):
                 raise Conflict(f"`{guarded}` has this tool as its `check_with`, which {reason}.", code="in_use")
 
-    def _check_unused(self, backend: str) -> None:
-        names = sorted(self.history.tools_of_backend.get(backend, ()))
-        if left := [name for name in names if (tool := self.get("tool", name)) and tool.body["backend"] == backend]:
+    def _check_tools_of(self, name: str, backend: Version | None) -> None:
+        """A backend's tools keep it from being deleted, and from becoming another kind."""
+        tools = (self.get("tool", tool) for tool in sorted(self.history.tools_of_backend.get(name, ())))
+        own = (tool for tool in tools if tool and tool.body["backend"] == name)
+        if left := [tool.name for tool in own if not (backend and tool.body.get(_kind_of(backend)))]:
             raise Conflict(f"Delete the backend's {len(left)} tools first: {', '.join(left[:10])}.", code="in_use")
 
     def _broken_link(self, version: Version) -> str | None:

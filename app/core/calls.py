@@ -9,8 +9,11 @@ from msgspec import Struct
 from app.core.caller import Caller
 from app.core.definitions.backend import BackendDefinition
 from app.core.definitions.tool import ToolDefinition
+from app.core.errors import GatewayError
 from app.core.jsontext import JsonObject, dumps
 from app.core.models import ToolOffer
+
+MAX_REFUSAL_LENGTH = 1000
 
 ErrorCode = Literal[
     "invalid_arguments",
@@ -65,6 +68,7 @@ class CallRefused(Exception):
     """A call ends here, and nothing is sent."""
 
     def __init__(self, code: ErrorCode, message: str) -> None:
+        message = message if len(message) <= MAX_REFUSAL_LENGTH else message[: MAX_REFUSAL_LENGTH - 1] + "…"
         super().__init__(message)
         self.outcome = failure(code, message)
 
@@ -96,6 +100,14 @@ class Tool(Protocol):
     def needs_approval(self, arguments: JsonObject) -> bool: ...
 
 
+def prepare_check(check: Tool | None, guarded: PreparedCall, caller: Caller) -> PreparedCall:
+    """The call of a `check_with` tool, from the same-named arguments. Raises `CallRefused`."""
+    if check is None:
+        raise CallRefused("unavailable", "The check that guards this tool is missing. Nothing was sent.")
+    wanted = check.declared - check.definition.bind.keys()
+    return check.prepare({name: value for name, value in guarded.arguments.items() if name in wanted}, caller)
+
+
 CompileTool = Callable[[str, ToolDefinition], Tool]
 """Raises `Invalid`, with the place of the problem."""
 
@@ -120,6 +132,33 @@ class CallContext(Struct, frozen=True, kw_only=True):
     """An earlier worker may have sent this call already."""
 
 
+class BackendFailed(GatewayError):
+    status = 502
+    default_code = "backend_failed"
+
+
+class ShownRequest(Struct, frozen=True):
+    """A request as it would be sent, with its secrets masked."""
+
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: str | None
+
+
 class Backends(Protocol):
     async def send(self, call: PreparedCall, backend: Backend, context: CallContext) -> Outcome:
         """Sends with the retries that the tool's effect allows, and shapes the reply. Failures are outcomes."""
+
+
+class Inspector(Backends, Protocol):
+    """For the people who manage a backend."""
+
+    def show(self, call: PreparedCall, backend: Backend, context: CallContext) -> ShownRequest:
+        """Sends nothing. Raises `CallRefused`."""
+
+    async def discover(self, backend: Backend) -> list[JsonObject]:
+        """Every tool that the backend lists, as the unchecked fields of a definition, without `backend`.
+
+        `name` is the backend's own. Raises `BackendFailed`, or `Invalid` for a kind of backend that has no list.
+        """

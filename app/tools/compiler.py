@@ -1,6 +1,6 @@
 """Compiles a definition, once, into all that a call needs."""
 
-from collections.abc import Set
+from collections.abc import Collection, Set
 
 from app.core.caller import Caller
 from app.core.calls import PreparedCall, Tool
@@ -8,8 +8,10 @@ from app.core.definitions.tool import ToolDefinition
 from app.core.errors import Invalid
 from app.core.jsontext import JsonObject
 from app.core.models import ToolOffer
+from app.core.tool_search import SEARCH_TOOL
 from app.tools.binding import bound_value, login_required
 from app.tools.expressions import Failed, compile_expression, evaluate
+from app.tools.mcp.plan import McpPlan
 from app.tools.request.layout import placed_arguments
 from app.tools.request.plan import Plan
 from app.tools.request.styles import Unsendable
@@ -22,10 +24,12 @@ from app.tools.schema.structure import Structure, declared_names, member_schemas
 
 def compile_tool(name: str, definition: ToolDefinition) -> Tool:
     """Raises `Invalid`, with the place of the problem."""
-    return HttpTool(name, definition)
+    if name == SEARCH_TOOL:
+        raise Invalid("name", f"`{SEARCH_TOOL}` is the gateway's own tool for finding others; choose another name")
+    return CompiledTool(name, definition)
 
 
-class HttpTool:
+class CompiledTool:
     def __init__(self, name: str, definition: ToolDefinition) -> None:
         self.name = name
         self.definition = definition
@@ -42,7 +46,7 @@ class HttpTool:
         names = declared_names(possible)
         self.declared: Set[str] = names.keys()
         required = {argument for node in certain for argument in node.get("required", ())}
-        self._plan = Plan(definition.http, names, definition.bind, required)
+        self._plan = _plan(definition, names, required)
         self.reader = ArgumentReader(structure, validator, definition.bind)
         offer = Offer(structure, self.reader.aliases, definition.bind, self._plan.path_arguments)
         self.offer = ToolOffer(name, definition.description, offer.schema, definition.strict)
@@ -80,13 +84,20 @@ class HttpTool:
             return True
 
 
+def _plan(definition: ToolDefinition, declared: Collection[str], required: Collection[str]) -> Plan | McpPlan:
+    if definition.http:
+        return Plan(definition.http, declared, definition.bind, required)
+    assert definition.mcp
+    return McpPlan(definition.mcp, definition.input_schema, declared, definition.bind)
+
+
 def _declare_bound(definition: ToolDefinition, structure: Structure) -> bool:
     """Adds the bound arguments that only `http` names, and says whether there were any."""
     declared = declared_names(structure.possible([structure.root]))
     missing = [name for name in definition.bind if name not in declared]
     for name in missing:
         # A misspelt name would leave the real argument in the model's hands.
-        if name not in placed_arguments(definition.http):
+        if not definition.http or name not in placed_arguments(definition.http):
             raise Invalid(f"bind.{name[:64]}", "names an argument that neither `input_schema` nor `http` has")
         for node in structure.certain([structure.root]):
             node.setdefault("properties", {})[name] = {}

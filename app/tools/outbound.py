@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import io
 import socket
+import ssl
 import zlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -41,10 +42,15 @@ class Response(Struct, frozen=True):
     """The body timed out, broke off or could not be decoded."""
 
 
+NeverSentCode = Literal[
+    "connect_failed", "connect_timeout", "address_refused", "tls_failed", "token_failed", "token_refused", "withdrawn"
+]
+
+
 class NeverSent(Exception):
     """No byte of the request left this process."""
 
-    def __init__(self, code: Literal["connect_failed", "connect_timeout", "address_refused", "withdrawn"]) -> None:
+    def __init__(self, code: NeverSentCode) -> None:
         super().__init__(code)
         self.code = code
 
@@ -86,6 +92,59 @@ def is_refused_address(host: str) -> bool:
         holds_ipv4 = any(address in network for network in _HOLDS_IPV4)
         address = IPv4Address(address.packed[-4:]) if holds_ipv4 else address.sixtofour or address
     return address.is_link_local or any(address in network for network in _METADATA)
+
+
+class Incoming:
+    """A reply whose status has come. Its body is under the request's deadline. Call `read` or `close`."""
+
+    __slots__ = ("_deadline", "_is_packed", "_response", "headers", "status")
+
+    def __init__(self, response: aiohttp.ClientResponse, deadline: float) -> None:
+        self.status = response.status
+        self.headers: Mapping[str, str] = response.headers
+        self._response = response
+        self._deadline = deadline
+        self._is_packed = response.headers.get("Content-Encoding", "").lower() in _COMPRESSIONS
+
+    @property
+    def is_event_stream(self) -> bool:
+        return self._response.content_type == "text/event-stream" and not self._is_packed
+
+    async def read_chunk(self) -> bytes:
+        """Empty at the end. Raises `MaybeSent`."""
+        stream = self._response.content
+        try:
+            if stream.is_eof():
+                return stream.read_nowait()
+            async with asyncio.timeout_at(self._deadline):
+                return await stream.readany()
+        except _FAILURES as error:
+            raise MaybeSent("timeout" if isinstance(error, TimeoutError) else "connection_lost") from None
+
+    async def read(self, max_bytes: int) -> Response:
+        received = bytearray()
+        broken = False
+        # Compression can also make text longer.
+        enough = 2 * max_bytes + 1024 if self._is_packed else max_bytes
+        try:
+            while len(received) <= enough and not self._response.content.at_eof():
+                received += await self.read_chunk()
+        except MaybeSent:
+            broken = True
+        finally:
+            self.close()
+        content = bytes(received)
+        if self._is_packed and content:
+            try:
+                with gzip.open(io.BytesIO(content)) as packed:
+                    content = packed.read(max_bytes + 1)
+            except (OSError, EOFError, zlib.error):
+                content, broken = b"", True
+        return Response(self.status, self.headers, content[:max_bytes], len(content) > max_bytes, broken)
+
+    def close(self) -> None:
+        """This closes the connection too, unless the whole body has come."""
+        self._response.release()
 
 
 class Outbound:
@@ -133,18 +192,34 @@ class Outbound:
         timeout_seconds: float,
         max_bytes: int,
         may_send: Callable[[], bool] | None = None,
+        tls: ssl.SSLContext | None = None,
     ) -> Response:
-        """Raises `NeverSent` or `MaybeSent`, which quote nothing. Once a status has come, it is always returned.
+        """As `open`, with the body read. Once a status has come, it is always returned."""
+        incoming = await self.open(
+            method, url, headers, body, timeout_seconds=timeout_seconds, may_send=may_send, tls=tls
+        )
+        return await incoming.read(max_bytes)
+
+    async def open(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: bytes | None,
+        *,
+        timeout_seconds: float,
+        may_send: Callable[[], bool] | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> Incoming:
+        """Raises `NeverSent` or `MaybeSent`, which quote nothing.
 
         `url` is sent as it is, so it must be encoded already. `may_send` is asked once there is a connection.
         """
         progress = _Progress(may_send)
         token = _progress.set(progress)
-        response = None
-        received = bytearray()
-        broken = is_packed = False
+        deadline = asyncio.get_running_loop().time() + timeout_seconds
         try:
-            async with asyncio.timeout(timeout_seconds):
+            async with asyncio.timeout_at(deadline):
                 response = await self._session.request(
                     method,
                     URL(url, encoded=True),
@@ -152,29 +227,13 @@ class Outbound:
                     data=body,
                     allow_redirects=False,
                     skip_auto_headers=("Content-Type",) if body is None and method != "GET" else None,
+                    ssl=tls or True,
                 )
-                is_packed = response.headers.get("Content-Encoding", "").lower() in _COMPRESSIONS
-                # Compression can also make text longer.
-                enough = 2 * max_bytes + 1024 if is_packed else max_bytes
-                while len(received) <= enough and not response.content.at_eof():
-                    received += await response.content.readany()
         except _FAILURES as error:
-            if response is None:
-                raise _classified(progress, isinstance(error, TimeoutError)) from None
-            broken = True
+            raise _classified(progress, error) from None
         finally:
             _progress.reset(token)
-            if response is not None:
-                # This closes the connection unless the whole body has come.
-                response.release()
-        content = bytes(received)
-        if is_packed and content:
-            try:
-                with gzip.open(io.BytesIO(content)) as packed:
-                    content = packed.read(max_bytes + 1)
-            except (OSError, EOFError, zlib.error):
-                content, broken = b"", True
-        return Response(response.status, response.headers, content[:max_bytes], len(content) > max_bytes, broken)
+        return Incoming(response, deadline)
 
     def _checked_socket(self, info: aiohttp.AddrInfoType) -> socket.socket:
         """Sees the very address that is about to be dialled, so a name cannot resolve differently afterwards."""
@@ -184,9 +243,12 @@ class Outbound:
         return self._open_socket(info)
 
 
-def _classified(progress: _Progress, timed_out: bool) -> Exception:
+def _classified(progress: _Progress, error: Exception) -> Exception:
+    timed_out = isinstance(error, TimeoutError)
     if progress.connected:
         return MaybeSent("timeout" if timed_out else "connection_lost")
     if progress.address_refused:
         return NeverSent("address_refused")
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return NeverSent("tls_failed")
     return NeverSent("connect_timeout" if timed_out else "connect_failed")

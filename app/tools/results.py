@@ -43,7 +43,7 @@ class Shaper:
         if response.broken:
             return None, f"{succeeded}, but its reply could not be read."
         if text is None:
-            return None, f"{succeeded}. {scrub(_binary_note(response))}"
+            return None, f"{succeeded}. {scrub(_binary_reply(response))}"
         if not text or text.isspace():
             return None, f"{succeeded}, with no content."
         if self._select and (text := self._selected(document)) is None:
@@ -55,10 +55,13 @@ class Shaper:
         # Words about a record that may be another user's would tell it from one that does not exist.
         if self._owned_by and response.status not in (400, 422):
             return NOT_FOUND if response.status == 404 else f"The backend answered HTTP {response.status}."
-        text, is_whole = _text(response), not (response.truncated or response.broken)
-        words = scrub(_binary_note(response)) if text is None else scrub(text, is_whole=is_whole).strip()
-        excerpt = words and _cut(words, min(MAX_EXCERPT_BYTES, self._limit // 2), is_whole)
-        return f"The backend answered HTTP {response.status}" + (f": {excerpt}" if excerpt else ".")
+        return status_message(response, scrub, min(MAX_EXCERPT_BYTES, self._limit // 2))
+
+    def own_error(self, response: Response, code: ErrorCode, scrub: Scrub) -> tuple[ErrorCode, str]:
+        """For a tool that reports its own failure. That is its result, and gets the same room."""
+        if self._owned_by:
+            return ("not_found", NOT_FOUND) if code == "rejected" else (code, "The tool failed.")
+        return code, _quoting("The tool failed", response, scrub, self._limit)
 
     def _is_owner(self, document: Any, user: str | None) -> bool:
         try:
@@ -77,6 +80,16 @@ class Shaper:
 
 
 _UNREADABLE = object()
+
+
+def status_message(response: Response, scrub: Scrub, limit: int = MAX_EXCERPT_BYTES) -> str:
+    return _quoting(f"The backend answered HTTP {response.status}", response, scrub, limit)
+
+
+def _quoting(opening: str, response: Response, scrub: Scrub, limit: int) -> str:
+    text, is_whole = _text(response), not (response.truncated or response.broken)
+    words = scrub(_binary_reply(response)) if text is None else scrub(text, is_whole=is_whole).strip()
+    return f"{opening}: {_cut(words, limit, is_whole)}" if words else f"{opening}."
 
 
 def _parsed(text: str | None) -> Any:
@@ -112,13 +125,17 @@ def _text(response: Response) -> str | None:
     return None
 
 
-def _binary_note(response: Response) -> str:
+def _binary_reply(response: Response) -> str:
     media_type = _media(response.headers.get("Content-Type", ""))[0]
     size, length = f"{len(response.body)} bytes", response.headers.get("Content-Length", "")
     if response.truncated:
         size = f"{length} bytes" if length.isdigit() and "Content-Encoding" not in response.headers else f"over {size}"
+    return f"The reply is {binary_note(media_type, size)}"
+
+
+def binary_note(media_type: str, size: str) -> str:
     label = media_type if re.fullmatch(r"[\w.+-]{1,40}/[\w.+-]{1,80}", media_type, re.ASCII) else "unknown type"
-    return f"The reply is binary ({label}, {size}) and is not shown."
+    return f"binary ({label}, {size}) and is not shown."
 
 
 def _cut(text: str, limit: int, is_whole: bool) -> str:

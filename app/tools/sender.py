@@ -1,216 +1,81 @@
-"""Sends a call, with the retries that its effect allows."""
+"""All that the rest of the gateway asks of backends."""
 
-import asyncio
-import time
-from functools import partial
 from typing import cast
 
 from cachetools import LRUCache
-from jwt import InvalidKeyError
-from msgspec.structs import replace
 
-from app.core.breaker import Breaker
 from app.core.calls import (
     Backend,
+    BackendFailed,
     CallContext,
     CallRefused,
     Outcome,
     PreparedCall,
-    ToolAttempt,
-    failure,
+    ShownRequest,
     unknown_outcome,
 )
-from app.core.retry import read_retry_after, retry_delay
+from app.core.jsontext import JsonObject
 from app.telemetry.metrics import Metrics
-from app.tools.compiler import HttpTool
-from app.tools.outbound import MaybeSent, NeverSent, Outbound, Response
-from app.tools.request.styles import Unsendable
-from app.tools.target import Addressed, Target
-from app.tools.verdicts import UNREACHABLE, WITHDRAWN, WITHOUT_STATUS, Verdict, judge_status
+from app.tools.compiler import CompiledTool
+from app.tools.delivery import UNADDRESSABLE, Delivery, unaddressable
+from app.tools.discovery import discover_tools
+from app.tools.link import Link
+from app.tools.outbound import Outbound
 
 MAX_BACKENDS = 10_000
-SHAPE_IN_THREAD_BYTES = 64_000
-CANCEL_POLL_SECONDS = 0.1
-
-
-class _Link:
-    """What one replica keeps about one backend."""
-
-    def __init__(self, backend: Backend, metrics: Metrics) -> None:
-        self.backend = backend
-        self.target = Target(backend)
-        self.breaker = Breaker(partial(metrics.breaker, "tool", backend.name))
-        self.slots = asyncio.Semaphore(backend.definition.max_concurrency)
 
 
 class Sender:
     def __init__(self, outbound: Outbound, metrics: Metrics) -> None:
         self._outbound = outbound
         self._metrics = metrics
-        self._links: LRUCache[str, _Link] = LRUCache(MAX_BACKENDS)
+        self._links: LRUCache[str, Link] = LRUCache(MAX_BACKENDS)
 
     async def send(self, call: PreparedCall, backend: Backend, context: CallContext) -> Outcome:
         try:
-            link = self._link(backend)
-        except ValueError:
-            unusable = failure("unavailable", "The backend's address is not valid.")
-            return (
-                unknown_outcome()
-                if context.sent_before and call.tool.definition.resolved_effect != "read"
-                else unusable
-            )
-        return await _Delivery(call, link, context, self._outbound, self._metrics).run()
+            link = self._link_for(call, backend)
+            if not link.is_ready:
+                await _get_ready(link)
+        except CallRefused as refused:
+            in_doubt = context.sent_before and call.tool.definition.resolved_effect != "read"
+            return unknown_outcome() if in_doubt else refused.outcome
+        return await Delivery(call, link, context, self._metrics).run()
 
-    def _link(self, backend: Backend) -> _Link:
+    def show(self, call: PreparedCall, backend: Backend, context: CallContext) -> ShownRequest:
+        target = self._link_for(call, backend).target
+        try:
+            return target.show(call.request, context, is_read=call.tool.definition.resolved_effect == "read")
+        except UNADDRESSABLE as error:
+            raise unaddressable(cast(CompiledTool, call.tool), error) from None
+
+    async def discover(self, backend: Backend) -> list[JsonObject]:
+        try:
+            await _get_ready(link := self._link(backend))
+        except CallRefused as refused:
+            raise BackendFailed(str(refused)) from None
+        return await discover_tools(link)
+
+    def _link_for(self, call: PreparedCall, backend: Backend) -> Link:
+        if (needed := call.tool.definition.kind) != backend.definition.kind:
+            raise CallRefused("unavailable", f"The tool needs a backend of kind `{needed}`. Nothing was sent.")
+        return self._link(backend)
+
+    def _link(self, backend: Backend) -> Link:
         old = self._links.get(backend.name)
         if old and (old.backend is backend or old.backend.definition == backend.definition):
             old.backend = backend
             return old
-        link = self._links[backend.name] = _Link(backend, self._metrics)
+        try:
+            link = self._links[backend.name] = Link(backend, self._outbound, self._metrics)
+        except ValueError:
+            raise CallRefused("unavailable", "The backend's address is not valid.") from None
         if old:
-            # A changed backend gets a fresh start, but calls in flight still count against its limit.
-            old.breaker.succeeded()
-            link.breaker = old.breaker
-            if old.backend.definition.max_concurrency == backend.definition.max_concurrency:
-                link.slots = old.slots
+            link.take_over(old)
         return link
 
 
-class _Delivery:
-    """One call, over all of its attempts."""
-
-    def __init__(
-        self, call: PreparedCall, link: _Link, context: CallContext, outbound: Outbound, metrics: Metrics
-    ) -> None:
-        self._tool = cast(HttpTool, call.tool)
-        self._request = call.request
-        self._link = link
-        self._context = context
-        self._outbound = outbound
-        self._metrics = metrics
-        self._effect = call.tool.definition.resolved_effect
-        self._attempts: list[ToolAttempt] = []
-        self._in_doubt = context.sent_before and self._effect != "read"
-        self._was_sent = False
-
-    async def run(self) -> Outcome:
-        last = WITHDRAWN
-        while not (self._in_doubt and self._effect == "write"):
-            verdict = await self._attempt() if self._may_send() else WITHDRAWN
-            if isinstance(verdict, Outcome):
-                return verdict
-            if verdict is WITHDRAWN:
-                last = last if self._was_sent else WITHDRAWN
-                break
-            last = verdict
-            if verdict.evidence != "not_done":
-                self._in_doubt = verdict.evidence == "maybe_done" and self._effect != "read"
-            if (
-                not verdict.is_transient
-                or (self._in_doubt and self._effect == "write")
-                or not await self._back_off(verdict)
-            ):
-                break
-        if self._in_doubt:
-            return unknown_outcome(self._attempts)
-        breaker = self._link.breaker
-        retry_after = breaker.seconds_to_probe if last is UNREACHABLE and breaker.is_open else last.retry_after
-        return failure(last.code, last.message, retry_after=retry_after, attempts=self._attempts)
-
-    def _may_send(self) -> bool:
-        return time.time() < self._context.deadline and self._context.may_send()
-
-    async def _back_off(self, verdict: Verdict) -> bool:
-        """False if there is to be no further attempt."""
-        delay = retry_delay(len(self._attempts), self._context.deadline, verdict.retry_after)
-        if delay is None:
-            return False
-        # A cancelled turn waits for its writes, so a long `Retry-After` must not keep it waiting.
-        until = time.monotonic() + delay
-        while (left := until - time.monotonic()) > 0:
-            if not self._may_send():
-                return True
-            await asyncio.sleep(min(left, CANCEL_POLL_SECONDS))
-        self._metrics.retry("tool", self._link.backend.name, verdict.code)
-        return True
-
-    async def _attempt(self) -> Outcome | Verdict:
-        try:
-            addressed = self._link.target.address(self._request, self._context, is_read=self._effect == "read")
-        except (Unsendable, CallRefused, InvalidKeyError) as error:
-            return unknown_outcome(self._attempts) if self._in_doubt else self._unaddressable(error)
-        at, started = time.time(), time.monotonic()
-        answer = await self._exchange(addressed, started) if self._link.breaker.admit() else "breaker_open"
-        if answer != "withdrawn":
-            outcome = answer if isinstance(answer, str) else str(answer.status)
-            self._attempts.append(ToolAttempt(at, time.monotonic() - started, outcome))
-        if isinstance(answer, str):
-            self._was_sent |= WITHOUT_STATUS[answer].evidence == "maybe_done"
-            return WITHOUT_STATUS[answer]
-        self._was_sent = True
-        return await self._read(answer, addressed)
-
-    def _unaddressable(self, error: Exception) -> Outcome:
-        if isinstance(error, Unsendable):
-            error = self._tool.reader.refusal(((error.argument,), error.reason))
-        if isinstance(error, CallRefused):
-            return error.outcome
-        return failure("unavailable", "The backend's secret cannot be used to sign a token.")
-
-    async def _exchange(self, addressed: Addressed, started: float) -> Response | str:
-        """The reply, or the code for why there is none."""
-        link = self._link
-        allowed = link.backend.definition.timeout_seconds
-        turn_left = self._context.deadline - time.time()
-        seconds = min(allowed, turn_left) if self._effect == "read" else allowed
-        # A write sent in its last moments would time out in doubt, so it gives up queueing at half time.
-        if not await _acquire(link.slots, min(seconds if self._effect == "read" else seconds / 2, turn_left)):
-            return "queue_timeout"
-        left = seconds - (time.monotonic() - started)
-        try:
-            response = await self._outbound.request(
-                self._request.method,
-                addressed.url,
-                addressed.headers,
-                self._request.body,
-                timeout_seconds=left,
-                max_bytes=self._tool.shaper.bytes_to_read + link.target.scrubber.reach + len(addressed.token),
-                may_send=self._may_send,
-            )
-        except (NeverSent, MaybeSent) as error:
-            # A backend is not to blame for a timeout that our own queue or deadline made short.
-            if error.code != "withdrawn" and not (error.code.endswith("timeout") and left < allowed / 2):
-                link.breaker.failed()
-            return error.code
-        finally:
-            link.slots.release()
-        if response.status >= 500:
-            link.breaker.failed()
-        else:
-            link.breaker.succeeded()
-        return response
-
-    async def _read(self, response: Response, addressed: Addressed) -> Outcome | Verdict:
-        shaper = self._tool.shaper
-        scrub = partial(self._link.target.scrubber.scrub, token=addressed.token)
-        if not 200 <= response.status < 300:
-            verdict = judge_status(response.status, self._request.method, in_doubt=self._in_doubt)
-            message = verdict.message or shaper.error_message(response, scrub)
-            retry_after = read_retry_after(response.headers) if verdict.is_transient else None
-            return replace(verdict, message=message, retry_after=retry_after)
-        shape = partial(shaper.success, response, self._context.caller.user, scrub)
-        is_slow = shaper.parses and len(response.body) > SHAPE_IN_THREAD_BYTES
-        error, content = await asyncio.to_thread(shape) if is_slow else shape()
-        return (
-            failure(error, content, attempts=self._attempts) if error else Outcome(content, None, tuple(self._attempts))
-        )
-
-
-async def _acquire(slots: asyncio.Semaphore, seconds: float) -> bool:
-    if not slots.locked():
-        return await slots.acquire()
+async def _get_ready(link: Link) -> None:
     try:
-        async with asyncio.timeout(seconds):
-            return await slots.acquire()
-    except TimeoutError:
-        return False
+        await link.get_ready()
+    except (ValueError, OSError):
+        raise CallRefused("unavailable", "The backend's token URL or TLS settings cannot be used.") from None

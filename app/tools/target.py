@@ -9,16 +9,19 @@ import jwt
 from msgspec import Struct
 from yarl import URL
 
-from app.core.calls import Backend, CallContext
-from app.core.definitions.backend import BasicAuth, BearerAuth, HeaderAuth, UserJwtAuth, is_credential
+from app.core.caller import Caller
+from app.core.calls import Backend, CallContext, ShownRequest
+from app.core.definitions.backend import MASK, BasicAuth, BearerAuth, HeaderAuth, OAuth2Auth, UserJwtAuth, mask_url
 from app.tools.binding import login_required
+from app.tools.oauth import client_password
 from app.tools.request.layout import fixed_pairs, url_text
-from app.tools.request.names import Taken, header_key
+from app.tools.request.names import Taken, header_key, is_secret_value
 from app.tools.request.plan import Request
 from app.tools.request.styles import Slot, Unsendable, joined
 from app.tools.scrubber import SHORTEST_SECRET, Scrubber
 
 USER_TOKEN_SECONDS = 60
+TOKENS_SCRUBBED = 3
 
 _UNSAFE_IN_HEADER = re.compile(r"[^ -$&-~]+|^ +| +$")
 
@@ -44,9 +47,16 @@ class Target:
         self._auth_cookies = next((value for name, value in self._auth_header.items() if name.lower() == "cookie"), "")
         self._taken_cookies = Taken(cookie.partition("=")[0] for cookie in self._auth_cookies.split(";") if cookie)
         for name, text in pairs:
-            if is_credential(name, value := text.partition("=")[2]):
+            if is_secret_value(name, unquote(value := text.partition("=")[2])):
                 secrets += [unquote(value), unquote_plus(value)]
+        self._secrets = secrets
+        self._tokens: list[str] = []
         self.scrubber = Scrubber(secrets)
+
+    def learn_secret(self, token: str) -> None:
+        """Earlier tokens may be valid still, and calls in flight carry them."""
+        self._tokens = [*self._tokens[1 - TOKENS_SCRUBBED :], token]
+        self.scrubber = Scrubber([*self._secrets, *self._tokens])
 
     def address(self, request: Request, context: CallContext, *, is_read: bool) -> Addressed:
         """Raises `Unsendable` and `CallRefused`."""
@@ -60,9 +70,28 @@ class Target:
         if cookies := [cookie for cookie in request.cookies if cookie[0] not in self._taken_cookies]:
             name = next((name for name in headers if name.lower() == "cookie"), "Cookie")
             headers[name] = "; ".join(filter(None, (self._auth_cookies, joined(cookies, "; "))))
+        return self._signed(request, headers, context.caller)
+
+    def address_unattended(self, request: Request) -> Addressed:
+        """For a request that is made for no user."""
+        return self._signed(request, request.headers | self._auth_header, None)
+
+    def show(self, request: Request, context: CallContext, *, is_read: bool) -> ShownRequest:
+        addressed = self.address(request, context, is_read=is_read)
+        headers = addressed.headers | dict.fromkeys(self._auth_header, MASK)
+        if isinstance(self._backend.definition.auth, OAuth2Auth | UserJwtAuth):
+            headers["Authorization"] = MASK
+        # The backend's own query comes first. The arguments after it are the tester's, and stay readable.
+        address, mark, query = addressed.url.partition("?")
+        pairs, fixed = query.split("&"), len(self._query)
+        masked = mask_url(f"?{'&'.join(pairs[:fixed])}")[1:]
+        url = address + mark + "&".join(filter(None, [masked, *pairs[fixed:]]))
+        return ShownRequest(request.method, url, headers, None if request.body is None else request.body.decode())
+
+    def _signed(self, request: Request, headers: dict[str, str], caller: Caller | None) -> Addressed:
         token = ""
         if isinstance(auth := self._backend.definition.auth, UserJwtAuth):
-            token = self._user_token(auth, context)
+            token = self._user_token(auth, caller)
             headers["Authorization"] = f"Bearer {token}"
         return Addressed(self._url(request), headers, token)
 
@@ -76,15 +105,14 @@ class Target:
         path = self._path.rstrip("/") + request.path if request.path else self._path or "/"
         return f"{self._origin}{path}?{'&'.join(query)}" if query else self._origin + path
 
-    def _user_token(self, auth: UserJwtAuth, context: CallContext) -> str:
-        if not context.caller.user:
+    def _user_token(self, auth: UserJwtAuth, caller: Caller | None) -> str:
+        if caller and not caller.user:
             raise login_required()
         now = int(time.time())
         claims = {
             "iss": "toolgate",
             "aud": auth.audience or self._backend.name,
-            "sub": context.caller.user,
-            "source": context.caller.source,
+            **({"sub": caller.user, "source": caller.source} if caller else {}),
             "iat": now,
             "exp": now + USER_TOKEN_SECONDS + int(self._backend.definition.timeout_seconds),
         }
@@ -107,6 +135,8 @@ def _credentials(backend: Backend) -> tuple[dict[str, str], list[str]]:
             # Some APIs take their key as the user name, with an empty or a dummy password.
             key = auth.username if len(password) < SHORTEST_SECRET else password
             return {"Authorization": f"Basic {b64encode(pair.encode()).decode()}"}, [pair, key]
+        case OAuth2Auth():
+            return {}, [auth.client_secret.get_secret_value(), client_password(auth)]
         case UserJwtAuth():
             return {}, [auth.secret.get_secret_value()]
     return {}, []

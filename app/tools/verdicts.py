@@ -28,6 +28,11 @@ WITHOUT_STATUS = {
     "connect_timeout": UNREACHABLE,
     "breaker_open": UNREACHABLE,
     "address_refused": Verdict("unavailable", "not_done", False, "The backend's address is not allowed."),
+    "tls_failed": Verdict("unavailable", "not_done", False, "The backend's TLS certificate is not trusted."),
+    "token_failed": Verdict("unavailable", "not_done", True, "The backend's token endpoint failed. Nothing was sent."),
+    "token_refused": Verdict(
+        "unavailable", "not_done", False, "The backend's token endpoint gave no token. Nothing was sent."
+    ),
     "queue_timeout": Verdict("unavailable", "not_done", True, "The backend is too busy. Nothing was sent."),
     "timeout": Verdict("timeout", "maybe_done", True, "The backend did not answer in time."),
     "connection_lost": Verdict("unavailable", "maybe_done", True, "The connection broke before the backend answered."),

@@ -133,5 +133,8 @@ class Calls:
             return refused.outcome
         return await self._sender.send(call, Backend(name, definition), context)
 
+    async def discover(self, **backend):
+        return await self._sender.discover(Backend("shop", parse(BackendDefinition, {"base_url": self._url} | backend)))
+
     def metric(self, name, **labels):
         return self.metrics.registry.get_sample_value(name, {"kind": "tool", "target": "shop", **labels})

@@ -1,13 +1,16 @@
-"""A team's HTTP service, and how the gateway signs in to it."""
+"""A team's HTTP service or MCP server, and how the gateway signs in to it."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, StringConstraints
+from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
 from app.core.definitions.base import Input
+from app.core.definitions.tls import Tls
+from app.core.jsontext import JsonObject
 
+BackendKind = Literal["http", "mcp"]
 HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}$")]
 
 MASK = "***"
@@ -41,7 +44,7 @@ HeaderSecret = Annotated[Secret, AfterValidator(_check_header_value)]
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Whether a fixed query parameter is to be kept secret. `ver=1` is not; `api_key=...` and long values are."""
+    """Whether a fixed query parameter might be secret. It errs towards yes, so it suits masking and not scrubbing."""
     return bool(value) and (len(value) >= 20 or bool(_CREDENTIAL_NAME.search(name)))
 
 
@@ -77,14 +80,61 @@ class UserJwtAuth(Input):
     """The token's `aud`. Default: the backend's name."""
 
 
-Auth = Annotated[BearerAuth | HeaderAuth | BasicAuth | UserJwtAuth, Field(discriminator="type")]
+def _check_no_credential(url: str) -> str:
+    if any(_CREDENTIAL_NAME.search(pair.partition("=")[0]) for pair in urlsplit(url).query.split("&")):
+        raise ValueError("can be read back, so its query must hold no credential")
+    return url
+
+
+Setting = Annotated[str, StringConstraints(min_length=1, max_length=2048)]
+
+
+class OAuth2Auth(Input):
+    """The client credentials grant."""
+
+    type: Literal["oauth2"]
+    token_url: Annotated[Url, AfterValidator(_check_no_credential)]
+    client_id: Setting
+    client_secret: Secret
+    scope: Setting | None = None
+    """Scopes, with spaces between them."""
+    audience: Setting | None = None
+    resource: Setting | None = None
+    client_auth: Literal["basic", "body"] | None = None
+    """Where the token endpoint wants the id and secret. Default: `basic`."""
+
+
+Auth = Annotated[BearerAuth | HeaderAuth | BasicAuth | OAuth2Auth | UserJwtAuth, Field(discriminator="type")]
 
 
 class BackendDefinition(Input):
+    kind: BackendKind = "http"
+    """With `mcp`, `base_url` is an MCP server's streamable HTTP endpoint."""
     base_url: Url
     """Every request goes to this host, under this path, with this query."""
     auth: Auth | None = None
+    tls: Tls | None = None
     timeout_seconds: float = Field(10, gt=0, le=600)
     """For each attempt, from queueing to the last byte."""
     max_concurrency: int = Field(100, ge=1, le=10_000)
     """Requests in flight from one replica."""
+    trust_hints: bool = False
+    """Import an MCP tool as a read, which needs no approval, if the server says that it is read-only."""
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if self.trust_hints and self.kind != "mcp":
+            raise ValueError("`trust_hints` is for `kind: mcp`")
+        if self.tls and not any(urlsplit(url).scheme == "https" for url in self.urls):
+            raise ValueError("`tls` has no effect without an https:// URL")
+        return self
+
+    @property
+    def urls(self) -> list[str]:
+        """Every address that the gateway calls for this backend."""
+        return urls_in(self.model_dump(include={"base_url", "auth"}))
+
+
+def urls_in(fields: JsonObject) -> list[str]:
+    """`BackendDefinition.urls`, for a stored definition, which lacks its secrets."""
+    return [url for url in (fields["base_url"], (fields["auth"] or {}).get("token_url")) if url]

@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from app.core.definitions.backend import HeaderName
+from app.core.definitions.backend import BackendKind, HeaderName
 from app.core.definitions.base import Input, Name
 from app.core.jsontext import JsonObject
+
+MAX_DESCRIPTION = 8192
 
 Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["user", "operator"]
@@ -62,15 +64,23 @@ class HttpBinding(Input):
     """Sent with every call. Credentials belong in the backend."""
 
 
+class McpBinding(Input):
+    name: WireName
+    """What the server calls the tool."""
+
+
 class ToolDefinition(Input):
     name: Name | None = None
     """Needed only where the URL does not name the tool."""
     backend: Name
-    description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=8192)]
+    description: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_DESCRIPTION)]
     """What it does, when to use it, and when not to."""
     input_schema: JsonObject = Field(default_factory=lambda: {"type": "object", "properties": {}})
     """JSON Schema. An argument that it does not declare is invalid, unless it allows extras."""
-    http: HttpBinding
+    http: HttpBinding | None = None
+    """Required, unless the backend is an MCP server."""
+    mcp: McpBinding | None = None
+    """In place of `http`, for a backend of kind `mcp`."""
     effect: Effect | None = None
     """Default: `read` for GET and HEAD, else `write`. `idempotent`: the backend honours `Idempotency-Key`."""
     strict: bool = False
@@ -113,6 +123,8 @@ class ToolDefinition(Input):
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:
+        if (self.http is None) == (self.mcp is None):
+            raise ValueError("needs `http` or, for an MCP backend, `mcp`, and not both")
         if self.owned_by and self.resolved_effect != "read":
             raise ValueError("`owned_by` looks at the reply, too late for a write; use `check_with`")
         if self.approval_if and self.approval == "none":
@@ -120,8 +132,13 @@ class ToolDefinition(Input):
         return self
 
     @property
+    def kind(self) -> BackendKind:
+        """The kind of backend that it needs."""
+        return "mcp" if self.mcp else "http"
+
+    @property
     def resolved_effect(self) -> Effect:
-        return self.effect or ("read" if self.http.method in ("GET", "HEAD") else "write")
+        return self.effect or ("read" if self.http and self.http.method in ("GET", "HEAD") else "write")
 
     @property
     def approver(self) -> Approver | None:

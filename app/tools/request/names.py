@@ -16,6 +16,14 @@ _SECRET_NAME = re.compile(
 _SECRET_VALUE = re.compile(
     r"^(bearer|basic) \S{8}|(?=[a-z]*[0-9][a-z]*[0-9])(?=[0-9]*[a-z])[a-z0-9]{20}", re.IGNORECASE
 )
+_SIGN_IN_NAME = re.compile(r"auth(?!or)|secret|passw|passphrase|passcode|credential|(api|access)(key|token)")
+_ID_NAME = re.compile(
+    r"(?<!app)(?<!session)(?<!sess)id$|^(tenant|project|account|org|organi[sz]ation|workspace|store|shop|version|fields|select|include|expand)$"
+)
+_NAMES_A_FIELD = re.compile(r"(sort|order|group|partition|primary|foreign|row|cache|project|issue|space)key$")
+_RANDOM = re.compile(
+    r"(?=[A-Za-z]*[0-9][A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}|^[0-9a-f]{8}(-[0-9a-f]{4,12}){4}$"
+)
 _SEPARATORS = str.maketrans("", "", "_-. ]")
 
 
@@ -32,6 +40,16 @@ def is_reserved_header(name: str) -> bool:
 def is_surely_credential(name: str, value: str) -> bool:
     """Narrower than `is_credential`, which only masks: this refuses a tool, and `author=me` must pass."""
     return is_credential(name, value) and bool(_SECRET_NAME.search(folded(name)) or _SECRET_VALUE.search(value))
+
+
+def is_secret_value(name: str, value: str) -> bool:
+    """Whether a value in a backend's URL is to be scrubbed from replies, where `keyword=shoes` would corrupt them."""
+    plain = folded(name)
+    if _NAMES_A_FIELD.search(plain) or plain.endswith(("type", "method", "mode", "scheme", "version")):
+        return False
+    if _SECRET_NAME.search(plain) or _SIGN_IN_NAME.search(plain):
+        return True
+    return not _ID_NAME.search(plain) and bool(_RANDOM.search(value))
 
 
 def folded(name: str) -> str:

@@ -14,7 +14,7 @@ from app.tools.request.styles import Pair, Slot, Unsendable, as_pairs, as_segmen
 
 MAX_PARAMETER_LENGTH = 8000
 
-_SETTLED = "would set a value that is fixed for this tool"
+SETTLED = "would set a value that is fixed for this tool"
 
 
 class Request(Struct, frozen=True):
@@ -74,7 +74,7 @@ class Plan:
     def _extra(self, argument: str) -> Slot:
         slot = Slot(argument, self._layout.default_place, argument)
         if argument in self._taken_anywhere or (slot.place, argument) in self._declared:
-            raise Unsendable(slot, _SETTLED)
+            raise Unsendable(slot, SETTLED)
         return slot
 
     def _url_pairs(self, slot: Slot, value: Any) -> list[Pair]:
@@ -91,7 +91,7 @@ class Plan:
                 if name in self._taken[slot.place] or (
                     is_foreign and (name in self._taken_anywhere or (slot.place, name) in self._declared)
                 ):
-                    raise Unsendable(slot, _SETTLED)
+                    raise Unsendable(slot, SETTLED)
         # A required filter that vanished would select everything.
         return pairs or ([(slot.name, "")] if slot.argument in self._required else [])
 
@@ -113,7 +113,7 @@ class Plan:
             return content_type, joined([pair for slot, value in fields for pair in self._pairs(slot, value)]).encode()
         for slot, _ in fields:
             if slot.argument not in self._bound and slot.name in self._taken["body"]:
-                raise Unsendable(slot, _SETTLED)
+                raise Unsendable(slot, SETTLED)
         if encoding == "multipart":
             return multipart(fields)
         return content_type, dumps({s.name: dumps(value).decode() if s.as_json else value for s, value in fields})

@@ -1,0 +1,17 @@
+"""Trying a tool without a model."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.api.auth import Gateway, Toolmaker
+from app.api.bodies import Json, read_body
+from app.api.document import takes
+from app.service.trials import Trial, Trials
+
+router = APIRouter(tags=["tools"])
+
+
+@router.post("/tools/{name}/test", openapi_extra=takes(Trial))
+async def try_tool(principal: Toolmaker, gateway: Gateway, name: str, request: Request) -> Response:
+    """The request as built, with secrets masked, and unless the run is dry, the result as a model would see it."""
+    trial = await read_body(request, Trial)
+    return Json(await Trials(gateway.catalog, gateway.sender).run(principal, name, trial))

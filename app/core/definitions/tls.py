@@ -1,0 +1,57 @@
+"""A backend's private CA, and the certificate that the gateway shows it."""
+
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
+
+from app.core.definitions.base import Input
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
+
+
+def _certificates(text: str) -> str:
+    """Keeps the certificates alone: this field can be read back, and a PEM file often holds the private key too."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    try:
+        found = x509.load_pem_x509_certificates(text.encode())
+    except (ValueError, x509.InvalidVersion):
+        raise ValueError("must be the text of one or more PEM certificates") from None
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in found)
+
+
+def read_private_key(key: SecretStr) -> "PrivateKeyTypes":
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    try:
+        # Checking the primes of a large RSA key would hold up the event loop.
+        return load_pem_private_key(key.get_secret_value().encode(), None, unsafe_skip_rsa_key_validation=True)
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise ValueError("`key` must be the text of a PEM private key, without a password") from None
+
+
+Certificates = Annotated[str, StringConstraints(max_length=500_000), AfterValidator(_certificates)]
+
+
+class Tls(Input):
+    ca: Certificates | None = None
+    """PEM. The backend's certificate must come from one of these, in place of the public roots."""
+    certificate: Certificates | None = None
+    """PEM. The gateway's client certificate, then any intermediates."""
+    key: Annotated[SecretStr, Field(max_length=100_000)] | None = None
+    """PEM. The client certificate's private key."""
+
+    @model_validator(mode="after")
+    def _check_pair(self) -> Self:
+        from cryptography import x509
+
+        if (self.certificate is None) != (self.key is None):
+            raise ValueError("`certificate` and `key` go together")
+        if self.certificate and self.key is not None:
+            public = x509.load_pem_x509_certificate(self.certificate.encode()).public_key()
+            if read_private_key(self.key).public_key() != public:
+                raise ValueError("`key` does not belong to the first certificate in `certificate`")
+        return self

@@ -1,0 +1,98 @@
+"""Lets a tool's owner try it without a model."""
+
+import time
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import to_builtins
+from pydantic import Field, StringConstraints
+
+from app.catalog.catalog import Catalog
+from app.core.caller import Caller
+from app.core.calls import Backend, CallContext, CallRefused, Inspector, Outcome, PreparedCall, Tool, prepare_check
+from app.core.definitions.base import Input
+from app.core.errors import Forbidden, NotFound
+from app.core.ids import random_id
+from app.core.jsontext import JsonObject
+from app.core.principal import Principal
+from app.telemetry.logs import log
+
+DEADLINE_SECONDS = 120
+
+
+class Trial(Input):
+    arguments: JsonObject = Field(default_factory=dict)
+    """As a model would send them."""
+    user: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f\x7f]{1,256}$")] | None = None
+    """The end user to act for. Default: the one in `Toolgate-User`."""
+    claims: JsonObject = Field(default_factory=dict)
+    dry_run: bool | None = None
+    """Default: false for a read, true for the rest. A live run asks for no approval."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trials:
+    catalog: Catalog
+    backends: Inspector
+
+    async def run(self, principal: Principal, name: str, trial: Trial) -> JsonObject:
+        await self.catalog.sync()
+        tool = self.catalog.live_tool(name)
+        if tool is None or not principal.manages(tool.definition.backend):
+            raise NotFound("There is no such tool.")
+        is_dry = tool.definition.resolved_effect != "read" if trial.dry_run is None else trial.dry_run
+        context = CallContext(
+            caller=Caller(principal.caller.source, trial.user or principal.caller.user, trial.claims),
+            idempotency_key=f"test_{random_id()}",
+            traceparent=f"00-{random_id(16)}-{random_id(8)}-00",
+            deadline=time.time() + DEADLINE_SECONDS,
+            may_send=lambda: True,
+        )
+        report: JsonObject = {"dry_run": is_dry, "request": None, "approval": None, "check": None, "result": None}
+        try:
+            call = tool.prepare(tool.from_model(trial.arguments), context.caller)
+            backend = await self._backend(principal, tool)
+            report["request"] = to_builtins(self.backends.show(call, backend, context))
+            report["approval"] = (tool.needs_approval(call.arguments) and tool.definition.approver) or "none"
+            if not is_dry:
+                report |= await self._send(principal, call, backend, context)
+        except CallRefused as refused:
+            report["result"] = _view(refused.outcome)
+        return report
+
+    async def _backend(self, principal: Principal, tool: Tool) -> Backend:
+        if (backend := await self.catalog.live_backend(tool.definition.backend)) is None:
+            raise CallRefused("unavailable", "The tool's backend is not set up. Nothing was sent.")
+        for url in backend.definition.urls:
+            principal.require_host(url)
+        return backend
+
+    async def _send(
+        self, principal: Principal, call: PreparedCall, backend: Backend, context: CallContext
+    ) -> JsonObject:
+        # Before anything is sent, so that even a crash leaves a record of who did it.
+        about = {"tool": call.tool.name, "by": principal.label, "call_id": context.idempotency_key}
+        log.warning("tool_test_started", **about, user=context.caller.user)
+        check, outcome = None, None
+        if name := call.tool.definition.check_with:
+            checked = await self._check(principal, name, call, context)
+            check = {"tool": name, "error": checked.error, "attempts": to_builtins(checked.attempts)}
+            outcome = Outcome(checked.content, checked.error) if checked.error else None
+        outcome = outcome or await self.backends.send(call, backend, context)
+        log.info("tool_test_finished", **about, outcome=outcome.error or "ok")
+        return {"check": check, "result": _view(outcome)}
+
+    async def _check(self, principal: Principal, name: str, call: PreparedCall, context: CallContext) -> Outcome:
+        tool = self.catalog.live_tool(name)
+        # The tester names any user, which only a backend's own team may do to it.
+        if tool and not principal.manages(tool.definition.backend):
+            raise Forbidden("The tool's `check_with` belongs to a backend which this key may not manage.")
+        try:
+            check = prepare_check(tool, call, context.caller)
+            return await self.backends.send(check, await self._backend(principal, check.tool), context)
+        except CallRefused as refused:
+            return refused.outcome
+
+
+def _view(outcome: Outcome) -> JsonObject:
+    return {"content": outcome.content, "error": outcome.error, "attempts": to_builtins(outcome.attempts)}

@@ -1,0 +1,53 @@
+"""Asks a backend which tools it has."""
+
+from functools import partial
+
+from jwt import InvalidKeyError
+
+from app.core.calls import BackendFailed
+from app.core.jsontext import JsonObject
+from app.tools.channel import Errand, Judged
+from app.tools.link import Link
+from app.tools.outbound import MaybeSent, NeverSent, Response
+from app.tools.request.plan import Request
+from app.tools.results import MAX_EXCERPT_BYTES, status_message
+from app.tools.target import Addressed
+from app.tools.verdicts import WITHOUT_STATUS
+
+TIMEOUTS_ALLOWED = 3
+"""A list may have many pages, so it gets this many times the backend's timeout."""
+
+_LISTING = Request("POST", "", [], {}, [], None)
+
+
+async def discover_tools(link: Link) -> list[JsonObject]:
+    """All of them, or a `BackendFailed` that names the cause."""
+    try:
+        addressed = link.target.address_unattended(_LISTING)
+        found = await _ask(link, addressed)
+        if link.tokens and isinstance(found, Response) and found.status == 401:
+            found = await _ask(link, addressed)
+    except InvalidKeyError:
+        raise _failed("The backend's secret cannot be used to sign a token.") from None
+    except (NeverSent, MaybeSent) as error:
+        raise _failed(WITHOUT_STATUS["timeout" if error.code == "connect_timeout" else error.code].message) from None
+    scrub = partial(link.target.scrubber.scrub, token=addressed.token)
+    if isinstance(found, Response):
+        raise _failed((isinstance(found, Judged) and found.verdict.message) or status_message(found, scrub))
+    return [tool | {"description": scrub(tool["description"])} for tool in found]
+
+
+async def _ask(link: Link, addressed: Addressed) -> list[JsonObject] | Response:
+    seconds, token = link.backend.definition.timeout_seconds, ""
+    if link.tokens:
+        token = await link.tokens.get(seconds)
+        addressed.headers["Authorization"] = f"Bearer {token}"
+    max_bytes = 2 * MAX_EXCERPT_BYTES + link.target.scrubber.reach + len(addressed.token)
+    found = await link.channel.discover(Errand(_LISTING, addressed, seconds * TIMEOUTS_ALLOWED, max_bytes))
+    if link.tokens and isinstance(found, Response) and found.status == 401:
+        link.tokens.reject(token)
+    return found
+
+
+def _failed(reason: str) -> BackendFailed:
+    return BackendFailed(f"The backend's tools could not be listed. {reason.removesuffix(' Nothing was sent.')}")
