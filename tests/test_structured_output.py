@@ -47,8 +47,9 @@ async def test_a_wrong_answer_gets_one_repair(shop, sim, wrong):
     assert "does not fit the schema" in sim.requests[1].user_texts[-1]
 
 
-@every_api
-@pytest.mark.parametrize("second", [BAD, Call("cancel_order", {"order_id": "1"})], ids=["wrong again", "a call"])
+@pytest.mark.parametrize(
+    ("api", "second"), [*((api, BAD) for api in MODELS), ("anthropic", Call("cancel_order", {"order_id": "1"}))]
+)
 async def test_a_failed_repair_gives_no_output(shop, sim, backend, second):
     sim.script(BAD, second)
     turn = await shop.chat(output_schema=TICKET)

@@ -43,13 +43,22 @@ def read_dialogue(request: JsonObject) -> Dialogue:
     dialogue = Dialogue([tool["function"]["name"] for tool in request.get("tools", ())])
     calls: dict[str, Call] = {}
     for message in request["messages"]:
-        if message["role"] == "user":
-            dialogue = Dialogue(dialogue.tools, message["content"], [], dialogue.results or dialogue.earlier)
+        if message["role"] == "user" and (words := _users_words(message["content"])):
+            dialogue = Dialogue(dialogue.tools, words, [], dialogue.results or dialogue.earlier)
         elif message["role"] == "tool":
             dialogue.results.append(Result(calls[message["tool_call_id"]], json_or_text(message["content"])))
         for call in message.get("tool_calls", ()):
             calls[call["id"]] = Call(call["function"]["name"], loads(call["function"]["arguments"]))
     return dialogue
+
+
+def _users_words(content: str | list[JsonObject]) -> str:
+    """Without attachments, and without the paragraphs that the gateway adds."""
+    text = content if isinstance(content, str) else "\n\n".join(part.get("text", "") for part in content)
+    own = [
+        part for part in text.split("\n\n") if "JSON Schema:" not in part and not part.startswith("[From the gateway")
+    ]
+    return "\n\n".join(own)
 
 
 def json_or_text(text: str) -> Any:
