@@ -8,7 +8,20 @@ import anthropic
 import openai
 import pytest
 
-from tests.simulator import OMIT, Call, Drop, Fail, Raw, RedactedThinking, Reply, Simulator, Thinking, Usage
+from tests.simulator import (
+    OMIT,
+    Call,
+    Drop,
+    Fail,
+    PromptCache,
+    Raw,
+    RedactedThinking,
+    Reply,
+    ServerCall,
+    Simulator,
+    Thinking,
+    Usage,
+)
 
 PATHS = {"anthropic": "/v1/messages", "responses": "/v1/responses", "chat": "/v1/chat/completions"}
 CLAUDE = "claude-opus-5-6"
@@ -400,3 +413,53 @@ async def test_a_held_reply_finishes_when_released(sim, post, stream):
     assert sim.open_streams == 1
     hold.set()
     assert b"late" in await (await pending).read()
+
+
+async def test_tools_are_added_midway_only_where_and_how_the_provider_allows(send, sim):
+    (definition,) = tools("anthropic")["tools"]
+    block = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}}
+    added, beta = {"role": "system", "content": [block]}, {"anthropic-beta": "inline-tools-2026-09-15"}
+    assert "'tool_addition' is not known" in await send("anthropic", messages=[HI, added])
+    assert "Unexpected role" in await send("anthropic", messages=[HI, added], headers=beta, model="claude-sonnet-5")
+    assert "must be last" in await send("anthropic", messages=[HI, added, HI], headers=beta)
+    assert "must be unique" in await send("anthropic", messages=[HI, added], headers=beta, **tools("anthropic"))
+    await send("anthropic", messages=[HI, added], headers=beta)
+    added = {"type": "additional_tools", "role": "developer", **tools("responses")}
+    assert "Invalid value" in await send("responses", input=[HI, added], model="gpt-5.2")
+    assert "Duplicate" in await send("responses", input=[HI, added], **tools("responses"))
+    await send("responses", input=[HI, added])
+    assert [list(request.tools) for request in sim.requests] == [["f"], ["f"]]
+
+
+async def test_replies_that_the_request_rules_out_cannot_be_scripted(send, sim):
+    sim.script(ServerCall(), Call("f"))
+    assert "did not declare" in await send("anthropic")
+    spec = {"type": "json_schema", "json_schema": {"name": "n", "schema": obj()}}
+    assert "impossible" in await send("chat", response_format=spec, **tools("chat"))
+
+
+@pytest.mark.parametrize(
+    ("first", "between", "is_read"),
+    [
+        (text("x" * 5000, cache_control=MARK), 18, True),
+        (text("x" * 5000, cache_control=MARK), 19, False),
+        (text("x" * 3000, cache_control=MARK), 0, False),
+        (text("x" * 5000), 0, False),
+    ],
+    ids=["within-reach", "out-of-reach", "too-short", "unmarked"],
+)
+async def test_anthropics_cache_needs_a_marker_a_minimum_and_at_most_twenty_blocks(send, sim, first, between, is_read):
+    sim.cache = PromptCache()
+    await send("anthropic", messages=[user(first)])
+    later = [text(first["text"]), *[text("y")] * between, text("z", cache_control=MARK)]
+    usage = (await send("anthropic", messages=[user(*later)]))["usage"]
+    assert bool(usage["cache_read_input_tokens"]) == is_read
+
+
+@pytest.mark.parametrize(("model", "is_shared"), [("gpt-5.4", True), ("gpt-6-sol", False)])
+async def test_openais_newer_cache_charges_for_writes_and_matches_only_at_breakpoints(send, sim, model, is_shared):
+    sim.cache = PromptCache()
+    for words in ("one", "two"):
+        reply = await send("responses", model=model, instructions="x" * 5000, input=words)
+    details = reply["usage"]["input_tokens_details"]
+    assert (bool(details["cached_tokens"]), bool(details["cache_write_tokens"])) == (is_shared, not is_shared)

@@ -24,7 +24,6 @@ class Circumstances(Struct, frozen=True, omit_defaults=True):
         return tag + dumps(self).decode() if self.instruction or self.container else tag
 
 
-_NONE = Circumstances()
 _decode_circumstances = msgspec.json.Decoder(Circumstances).decode
 
 
@@ -43,14 +42,14 @@ class Survey:
     @classmethod
     def of(cls, transcript: Transcript) -> "Survey":
         survey: Survey = transcript.encoded.get("survey") or transcript.encoded.setdefault("survey", cls())
-        for item in transcript.items[survey._count :]:
-            survey._count += 1
+        for count, item in enumerate(transcript.items[survey._count :], survey._count + 1):
             if item.loaded:
                 survey.loaded |= {tool.name: tool for tool in item.loaded}
-                survey.after_last_load = survey._count
-            if isinstance(item, UserMessage):
+                survey.after_last_load = count
+            if type(item) is UserMessage and (item.attachments or survey.is_latest_attached):
                 survey.is_latest_attached = bool(item.attachments)
-                survey.attached.update([_need(attachment.media_type) for attachment in item.attachments])
+                survey.attached.update(_need(attachment.media_type) for attachment in item.attachments)
+        survey._count = len(transcript.items)
         return survey
 
 
@@ -79,13 +78,13 @@ class History:
             if self._awaits_server and not is_own(item, self._tag):
                 self._abandon(items[index - 1], index - 1)
             if isinstance(item, UserMessage):
-                self._pieces.append(self._user(item))
+                self._pieces.append(self._with_files(item) if item.attachments else self._api.user(item.text))
                 self._ends_with_reply, self._instruction = False, ""
             else:
                 self._add_step(item, index)
             if item.loaded and self._appends:
                 self._additions += [self._api.tool(self.budget.offer(tool)) for tool in item.loaded]
-            self._count += 1
+        self._count = len(items)
 
     def unsaid(self, instruction: str) -> str:
         """`instruction`, if this turn has not had it yet and the provider takes words at this point."""
@@ -102,9 +101,7 @@ class History:
         if self._additions and not self._ends_with_reply:
             pieces.append(self._api.addition(self._additions))
 
-    def _user(self, message: UserMessage) -> bytes:
-        if not message.attachments:
-            return self._api.user(message.text)
+    def _with_files(self, message: UserMessage) -> bytes:
         texts, shown = [message.text] if message.text.strip() else [], []
         for attachment in message.attachments:
             if _need(attachment.media_type) in self._withheld:
@@ -119,15 +116,19 @@ class History:
         self._awaits_server = is_native and self._api.awaits_server(reply)
         if not added:
             return
-        encoded = reply.origin[len(self._tag) :] if reply.origin.startswith(self._tag) else ""
-        circumstances = _decode_circumstances(encoded) if encoded else _NONE
+        if self._additions or len(reply.origin) > len(self._tag):
+            self._restore_circumstances(reply.origin)
+        self._pieces += added
+        self._ends_with_reply = len(added) == 1
+
+    def _restore_circumstances(self, origin: str) -> None:
+        encoded = origin[len(self._tag) :] if origin.startswith(self._tag) else ""
+        circumstances = _decode_circumstances(encoded or "{}")
         self._lead_to_reply(self._pieces, circumstances.instruction if self._pieces else "")
         if not self._ends_with_reply:
             self._additions = []
         self._instruction = circumstances.instruction or self._instruction
         self.container = circumstances.container or self.container
-        self._pieces += added
-        self._ends_with_reply = len(added) == 1
 
     def _abandon(self, step: UserMessage | Step, index: int) -> None:
         """Takes out the provider's own calls that it will now never finish."""

@@ -17,7 +17,7 @@ _OLLAMA_PORT = 11434
 
 
 def load_price_list() -> "list[Provider]":
-    """Takes a fifth of a second, so it is called off the event loop."""
+    """Takes 50 ms, and far longer without compiled bytecode, so it is called off the event loop."""
     from genai_prices.data import providers
 
     return providers

@@ -18,6 +18,7 @@ from app.providers.apis.openai_common import (
     pdf_file,
     read_usage,
     tool_options,
+    user_message,
 )
 from app.providers.failures import Failure, from_document
 from app.providers.mending import arguments_text
@@ -67,10 +68,7 @@ class ChatCompletions(ModelApi):
         return schema and {"response_format": {"type": "json_schema", "json_schema": schema}}
 
     def user(self, text: str, attachments: Sequence[Attachment] = ()) -> bytes:
-        parts = [_part(attachment) for attachment in attachments]
-        if parts and text:
-            parts.append({"type": "text", "text": text})
-        return dumps({"role": "user", "content": parts or text})
+        return user_message(list(map(_part, attachments)), text, "text")
 
     def with_instruction(self, last: bytes, instruction: str) -> bytes:
         if not last.startswith(b'{"role":"user"'):

@@ -145,7 +145,7 @@ class Messages(ModelApi):
         return {"output_config": {"format": {"type": "json_schema", "schema": output.schema}}}
 
     def user(self, text: str, attachments: Sequence[Attachment] = ()) -> bytes:
-        blocks = [_attached(attachment) for attachment in attachments]
+        blocks = list(map(_attached, attachments))
         if text:
             blocks.append({"type": "text", "text": text})
         return dumps({"role": "user", "content": blocks})

@@ -1,6 +1,6 @@
 """What Responses and Chat Completions have in common."""
 
-from app.core.jsontext import JsonObject
+from app.core.jsontext import JsonObject, dumps
 from app.core.models import ModelRequest, ToolOffer, Usage
 from app.core.transcript import Attachment
 from app.providers.api import token_count
@@ -18,6 +18,11 @@ def named_schema(output: ToolOffer) -> JsonObject:
         return {}
     described = {"description": output.description} if output.description else {}
     return {"name": output.name, "schema": output.schema, "strict": output.strict} | described
+
+
+def user_message(files: list[JsonObject], text: str, text_type: str) -> bytes:
+    parts = [*files, {"type": text_type, "text": text}] if files and text else files
+    return dumps({"role": "user", "content": parts or text})
 
 
 def data_url(attachment: Attachment) -> str:

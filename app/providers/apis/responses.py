@@ -16,6 +16,7 @@ from app.providers.apis.openai_common import (
     pdf_file,
     read_usage,
     tool_options,
+    user_message,
 )
 from app.providers.failures import Failure, from_document
 from app.providers.mending import arguments_text
@@ -94,10 +95,7 @@ class Responses(ModelApi):
         return schema and {"text": {"format": {"type": "json_schema"} | schema}}
 
     def user(self, text: str, attachments: Sequence[Attachment] = ()) -> bytes:
-        parts = [_part(attachment) for attachment in attachments]
-        if parts and text:
-            parts.append({"type": "input_text", "text": text})
-        return dumps({"role": "user", "content": parts or text})
+        return user_message(list(map(_part, attachments)), text, "input_text")
 
     def addition(self, tools: list[JsonObject]) -> bytes:
         return dumps({"type": "additional_tools", "role": "developer", "tools": tools})
