@@ -11,7 +11,7 @@ import sys
 
 import msgspec
 
-from app.catalog.openapi.candidates import Candidate, Selection, Source
+from app.catalog.openapi.candidates import Candidate, Selection, Source, bad_document
 from app.catalog.openapi.document import Destination, read_openapi
 from app.catalog.pacing import Paced
 from app.core.errors import Invalid, Unavailable
@@ -45,7 +45,7 @@ async def convert(data: bytes, backend: Destination, selection: Selection) -> So
     first, *lines = (await _in_process(dumps(job) + b"\n" + data)).splitlines()
     answer = msgspec.json.decode(first, type=_Answer)
     if answer.source is None:
-        raise Invalid("", answer.refusal, code="invalid_document")
+        raise bad_document(answer.refusal)
     answer.source.candidates = [msgspec.json.decode(line, type=Candidate) async for line in Paced(lines)]
     return answer.source
 
@@ -63,7 +63,7 @@ async def _in_process(request: bytes) -> bytes:
             output, _ = await process.communicate(request)
     except TimeoutError:
         message = f"Converting took more than {MAX_SECONDS} seconds. Import parts, with `include`."
-        raise Invalid("", message, code="invalid_document") from None
+        raise bad_document(message) from None
     finally:
         if process.returncode is None:
             process.kill()

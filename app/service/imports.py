@@ -7,17 +7,18 @@ from weakref import WeakKeyDictionary
 from app.catalog.catalog import Catalog
 from app.catalog.draft import Draft
 from app.catalog.history import Version
-from app.catalog.openapi.candidates import Selection, Source
+from app.catalog.openapi.candidates import Selection, Source, bad_document
 from app.catalog.openapi.document import Destination
+from app.catalog.openapi.listing import read_listing
 from app.catalog.openapi.names import MAX_BACKEND_NAME
 from app.catalog.openapi.reconcile import Reconciler, Report
 from app.core.definitions.base import parse
 from app.core.definitions.tool import ToolDefinition
-from app.core.errors import Invalid, NotFound
+from app.core.errors import Conflict, Invalid, NotFound
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 from app.service.conversion import convert
-from app.service.reach import require_backend
+from app.service.reach import require_backend, require_hosts
 from app.tools.sender import Sender
 
 MAX_DOCUMENT_BYTES = 32 * 2**20
@@ -37,14 +38,15 @@ class Imports:
         principal.require_backend(name)
         history = await self.catalog.preview() if stage else self.catalog.history
         backend = _found(history.live["backend"].get(name))
-        principal.require_host(backend.body["base_url"])
+        require_hosts(principal, backend.body)
         if len(name) > MAX_BACKEND_NAME:
             raise Invalid("name", f"must be at most {MAX_BACKEND_NAME} characters, since tool names start with it")
         async with _slots.setdefault(self.catalog, asyncio.Semaphore(CONVERSIONS_AT_ONCE)):
             source = await self._read(backend, data, selection)
 
         async def write(draft: Draft) -> Report:
-            _found(draft.get("backend", name))
+            if _found(draft.get("backend", name)).body != backend.body:
+                raise Conflict("The backend changed during the import. Try again.", retry_after=1)
             require_backend(principal, draft, name)
 
             def check(tool: str, body: JsonObject) -> None:
@@ -60,9 +62,22 @@ class Imports:
         return await self.catalog.change(principal.label, write, stage=stage, dry_run=dry_run)
 
     async def _read(self, backend: Version, data: bytes, selection: Selection) -> Source:
+        if backend.body.get("kind") == "mcp":
+            return await self._discover(backend, data, selection)
         auth = backend.body["auth"] or {}
         header = auth["name"] if auth.get("type") == "header" else None
         return await convert(data, Destination(backend.name, backend.body["base_url"], header), selection)
+
+    async def _discover(self, backend: Version, data: bytes, selection: Selection) -> Source:
+        if data.strip() not in (b"", b"{}"):
+            raise bad_document("An MCP server is asked for its tools, so the body must be empty.")
+        published = self.catalog.history.live["backend"].get(backend.name)
+        if published is None or published.etag != backend.etag:
+            raise Conflict("The backend is staged. Publish it first, so that its server can be asked for its tools.")
+        if (usable := await self.catalog.live_backend(backend.name)) is None:
+            raise Conflict("The backend's secret cannot be read. Register the backend again.")
+        listed = await self.sender.discover(usable)
+        return await asyncio.to_thread(read_listing, listed, backend.name, selection, self.catalog.compile_tool)
 
 
 def _found(backend: Version | None) -> Version:

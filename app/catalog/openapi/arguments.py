@@ -6,7 +6,7 @@ from typing import Any
 from app.catalog.openapi.candidates import Unusable
 from app.catalog.openapi.keywords import is_file, types_in
 from app.catalog.openapi.names import snake_case
-from app.catalog.openapi.references import References, as_object
+from app.catalog.openapi.references import References, as_list, as_object
 from app.catalog.openapi.schemas import extras_of, input_schema, writable_properties
 from app.catalog.openapi.swagger import FORM, MULTIPART
 from app.core.jsontext import JsonObject
@@ -19,7 +19,7 @@ _PREFERRED = [
         JSON,
         r"application/merge-patch\+json",
         r"[^*]+[/+]json",
-        r"(\*|application)/\*(\+json)?",
+        r"((\*|application)/\*(\+json)?)?",
         FORM,
         MULTIPART,
         r"text/[^*]+|[^*]+[/+]xml",
@@ -64,7 +64,7 @@ class Arguments:
         media = as_object(content[declared])
         original = media.get("schema", {})
         schema = self._references.fold(original)
-        content_type = JSON if "*" in declared else declared.strip()
+        content_type = JSON if "*" in declared or not _essence(declared) else declared.strip()
         kind = _essence(content_type)
         is_json, is_form = kind.endswith(("/json", "+json")), kind in (FORM, MULTIPART)
         if is_form and types_in(schema) not in ([], ["object"]):
@@ -102,7 +102,7 @@ class Arguments:
 
     def _multipart_field(self, name: str, original: Any, encoding: JsonObject) -> JsonObject:
         schema = self._references.fold(original)
-        kinds = [schema, *map(self._references.fold, schema.get("anyOf") or ())]
+        kinds = [schema, *map(self._references.fold, as_list(schema.get("anyOf")))]
         kinds += [self._references.fold(kind["items"]) for kind in kinds if "items" in kind]
         where: JsonObject = {"filename": name} if any(map(is_file, kinds)) else {}
         content_type = str(encoding.get("contentType", "")).split(",")[0].strip()

@@ -10,9 +10,11 @@ from app.core.calls import CompileTool
 from app.core.definitions.base import parse
 from app.core.definitions.tool import ToolDefinition
 from app.core.errors import Invalid
-from app.core.jsontext import JsonObject
+from app.core.jsontext import JsonObject, dumps
 
-MAX_OPERATIONS = 10_000
+MAX_OPERATIONS = 20_000
+MAX_IMPORT_BYTES = 10 * 2**20
+"""Of all the tools of one import, which every replica reads in one piece."""
 
 
 class Unusable(Exception):
@@ -43,7 +45,7 @@ class Candidate(Struct, kw_only=True):
     def define(self, backend: str, fields: JsonObject, compile_tool: CompileTool) -> None:
         """Raises `Invalid` where registering the same by hand would."""
         definition = parse(ToolDefinition, {"restricted": True, **fields, "backend": backend})
-        self.warnings += compile_tool(backend, definition).warnings
+        self.warnings += compile_tool(f"{backend}_", definition).warnings
         self.body = stored_form(definition)
 
 
@@ -51,6 +53,16 @@ class Source(Struct):
     title: str = ""
     warnings: list[str] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
+    size: int = 0
+
+    def count(self, converted: Candidate) -> None:
+        self.size += len(dumps(converted.body))
+        if self.size > MAX_IMPORT_BYTES:
+            raise bad_document(f"The tools take more than {MAX_IMPORT_BYTES >> 20} MB. Import parts, with `include`.")
+
+
+def bad_document(message: str) -> Invalid:
+    return Invalid("", message, code="invalid_document")
 
 
 def stored_form(definition: ToolDefinition) -> JsonObject:
@@ -64,7 +76,7 @@ class Selection(Struct, frozen=True):
     def mark(self, backend: str, candidates: list[Candidate]) -> list[str]:
         """Sets `is_wanted`, and returns a warning for each pattern that matches nothing."""
         if len(candidates) > MAX_OPERATIONS:
-            raise Invalid("", f"There are more than {MAX_OPERATIONS:,} operations.", code="invalid_document")
+            raise bad_document(f"There are more than {MAX_OPERATIONS:,} operations.")
         used: set[str] = set()
         for candidate in candidates:
             matched = set(_matching([*self.include, *self.exclude], backend, candidate))

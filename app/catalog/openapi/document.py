@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import Struct
 
-from app.catalog.openapi.candidates import Candidate, Selection, Source, Unusable
+from app.catalog.openapi.candidates import Candidate, Selection, Source, Unusable, bad_document
 from app.catalog.openapi.credentials import Credentials
 from app.catalog.openapi.names import operation_stem, snake_case
 from app.catalog.openapi.operations import OPTIONS, Operation
@@ -15,10 +15,7 @@ from app.catalog.openapi.references import References, as_list, as_object
 from app.core.calls import CompileTool
 from app.core.documents import load_document
 from app.core.errors import Invalid
-from app.core.jsontext import JsonObject, dumps
-
-MAX_IMPORT_BYTES = 10 * 2**20
-"""Of all the tools of one import, which every replica reads in one piece."""
+from app.core.jsontext import JsonObject
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 
@@ -46,7 +43,7 @@ def read_openapi(
     try:
         credentials = Credentials(references, document, supplied, is_reserved_header)
     except Unusable as error:
-        raise _refusal(f"A security scheme cannot be read: {error}.") from None
+        raise bad_document(f"A security scheme cannot be read: {error}.") from None
     operations = [
         Operation(references, credentials, document, *found) for found in _list(references, document, backend)
     ]
@@ -55,27 +52,21 @@ def read_openapi(
     source.warnings = selection.mark(backend.name, source.candidates)
     if warning := _address_warning(document, backend):
         source.warnings.append(f"The document {warning}.")
-    size = 0
     for operation in operations:
         if operation.candidate.is_wanted and not operation.candidate.reason:
             _convert(operation, backend, compile_tool)
-            if (size := size + len(dumps(operation.candidate.body))) > MAX_IMPORT_BYTES:
-                raise _refusal(f"The tools take more than {MAX_IMPORT_BYTES >> 20} MB. Import parts, with `include`.")
+            source.count(operation.candidate)
     return source
-
-
-def _refusal(message: str) -> Invalid:
-    return Invalid("", message, code="invalid_document")
 
 
 def _checked(document: Any) -> JsonObject:
     if document is None:
-        raise _refusal("The body is empty. Send the OpenAPI document itself, as JSON or YAML.")
+        raise bad_document("The body is empty. Send the OpenAPI document itself, as JSON or YAML.")
     version = str(as_object(document).get("openapi") or as_object(document).get("swagger"))
     if not re.match(r"[23](\.|$)", version):
-        raise _refusal("The body is not an OpenAPI document: it has neither `openapi: 3.x` nor `swagger: '2.0'`.")
+        raise bad_document("The body is not an OpenAPI document: it has neither `openapi: 3.x` nor `swagger: '2.0'`.")
     if OPTIONS in document:
-        raise _refusal(f"`{OPTIONS}` belongs on an operation, not at the top of the document.")
+        raise bad_document(f"`{OPTIONS}` belongs on an operation, not at the top of the document.")
     return as_object(document)
 
 

@@ -9,6 +9,7 @@ from app.catalog.history import Version
 from app.catalog.openapi.candidates import Candidate, Source
 from app.catalog.openapi.names import MAX_NAME, with_suffix
 from app.core.jsontext import JsonObject
+from app.core.tool_search import SEARCH_TOOL
 
 
 def origin_of(version: Version) -> JsonObject:
@@ -38,6 +39,8 @@ class Identities:
         self._wishes = Counter(candidate.stem for candidate in source.candidates)
 
     def _match(self, key: Callable[[str, str, str], str]) -> None:
+        if not self._unmatched:
+            return
         waiting = [candidate for candidate in self._source.candidates if candidate.label not in self.existing]
         keys = [key(self._source.title, candidate.label, candidate.id) for candidate in waiting]
         counts = Counter(keys)
@@ -53,7 +56,7 @@ class Identities:
             return version.name
         name = f"{self._backend}_{candidate.stem}"
         holder = self.holder(name)
-        is_taken = holder and (holder.edit.imported or holder.body["backend"] != self._backend)
+        is_taken = name == SEARCH_TOOL or (holder and (holder.edit.imported or holder.team != self._backend))
         if is_taken or self._wishes[candidate.stem] > 1 or len(name) > MAX_NAME or not candidate.stem:
             return with_suffix(name, candidate.label)
         return name
@@ -61,7 +64,7 @@ class Identities:
     def holder(self, name: str) -> Version | None:
         """A staged deletion does not free a name for another backend."""
         published = self._draft.published.live["tool"].get(name)
-        return published if published and published.body["backend"] != self._backend else self._draft.get("tool", name)
+        return published if published and published.team != self._backend else self._draft.get("tool", name)
 
     def leftovers(self) -> tuple[list[str], list[str]]:
         """The tools that this document no longer has, and those that came from another."""

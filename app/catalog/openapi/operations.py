@@ -79,7 +79,9 @@ class Operation:
         for written in as_list(self.path_item.get("parameters")) + as_list(self.written.get("parameters")):
             parameter = self.references.follow(written)
             place, name = parameter.get("in"), parameter.get("name")
-            if place not in _PLACES or not isinstance(name, str | int) or name == "":
+            if name == "" and place != "body":
+                continue  # An empty row, as Postman exports it.
+            if place not in _PLACES or not isinstance(name, str | int):
                 raise Unusable("one of its parameters has no `name`, or no `in` that is known")
             key = str(place), str(name).lower() if place == "header" else str(name)
             declared[key] = swagger.modern_parameter(parameter | {"name": str(name)})

@@ -22,8 +22,10 @@ class Update:
 def first_version(body: JsonObject) -> Update:
     update = Update(body, edits.fingerprints(edits.split(body)))
     definition = parse(ToolDefinition, body)
-    looks_like_a_write = definition.http and definition.http.method not in ("GET", "HEAD")
-    if not definition.approver and (looks_like_a_write or definition.resolved_effect != "read"):
+    is_plain_read = definition.resolved_effect == "read" and (
+        not definition.http or definition.http.method in ("GET", "HEAD")
+    )
+    if not definition.approver and not is_plain_read:
         update.warnings.append("the document lets it run without approval")
     if not definition.restricted:
         update.warnings.append("the document offers it to every agent that has `*`")

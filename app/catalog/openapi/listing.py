@@ -1,0 +1,22 @@
+"""An MCP server's list of tools, as candidates."""
+
+from app.catalog.openapi.candidates import Candidate, Selection, Source
+from app.catalog.openapi.names import snake_case
+from app.core.calls import CompileTool
+from app.core.errors import Invalid
+from app.core.jsontext import JsonObject
+
+
+def read_listing(listed: list[JsonObject], backend: str, selection: Selection, compile_tool: CompileTool) -> Source:
+    """Each of `listed` has a tool's fields, and the server's own `name` for it."""
+    source = Source(candidates=[Candidate(stem=snake_case(tool["name"]), id=tool["name"]) for tool in listed])
+    source.warnings = selection.mark(backend, source.candidates)
+    for candidate, tool in zip(source.candidates, listed, strict=True):
+        if candidate.is_wanted:
+            candidate.options = ["effect"]
+            try:
+                candidate.define(backend, tool | {"name": None}, compile_tool)
+            except Invalid as error:
+                candidate.reason = error.message
+            source.count(candidate)
+    return source
