@@ -18,6 +18,7 @@ class Replica:
         self._process: asyncio.subprocess.Process | None = None
         self.redis_proxy = redis_proxy
         self.url = ""
+        self.has_taken_over = False
         self.errors: Counter[str] = Counter()
         """Its log lines of level `error`, by event."""
 
@@ -36,6 +37,8 @@ class Replica:
             entry = json.loads(line) if line.startswith(b"{") and line.endswith(b"\n") else {}
             if entry.get("event") == "ready" and not ready.done():
                 ready.set_result(entry["url"])
+            elif entry.get("event") == "turn_taken_over":
+                self.has_taken_over = True
             elif entry.get("level") == "error":
                 self.errors[entry["event"]] += 1
         if not ready.done():

@@ -92,14 +92,15 @@ class _Trial:
         return Client(await self._stack.enter_async_context(http), ADMIN_KEY, None, set())
 
     async def load(self) -> None:
-        """Goes on past the turns asked for until every kind of fault has struck."""
+        """Goes on past the turns asked for until every kind of fault has struck, and a turn has been taken over."""
         options, faults, customers, done = self._options, self._faults, self._customers, asyncio.Event()
         rounds = [[faults.restart_replica]] if options.rolling_restart else [faults.big(), faults.small()]
 
         def is_enough() -> bool:
             if options.rolling_restart:
                 return customers.turns >= options.turns and faults.restarts >= options.replicas
-            return customers.turns >= options.turns and len(faults.struck) == sum(map(len, rounds))
+            all_struck = len(faults.struck) == sum(map(len, rounds))
+            return customers.turns >= options.turns and all_struck and any(r.has_taken_over for r in self._replicas)
 
         async with asyncio.TaskGroup() as tasks:
             for kinds in rounds:
