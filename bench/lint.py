@@ -6,6 +6,7 @@ well by the other, and the descriptions do not say which to take.
 
 import argparse
 import csv
+import gc
 import json
 import statistics
 import time
@@ -55,7 +56,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m bench.lint", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds retrieval/ and retail/")
     data = parser.parse_args().data
-    for registered in (10, 5000):
+    gc.set_threshold(50_000, 20, 20)  # As in the gateway.
+    for registered in (10, 1000, 5000):
         report_cost(retrieval_set(data)[0], registered)
     for half in ("tuning", "held-out"):
         verdicts = judge(data, half)

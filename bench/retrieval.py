@@ -2,13 +2,17 @@
 
 import argparse
 import asyncio
+import gc
 import json
+import re
 import statistics
 import time
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from types import SimpleNamespace
+
+import bm25s
 
 from app.catalog.history import Change, Edit, History
 from app.catalog.search.finder import ToolFinder
@@ -66,6 +70,24 @@ async def recall(finder: ToolFinder, history: History, cases: list[Case], top: i
     return statistics.mean([tool in dict(await finder.rank(query, top, history=history)) for query, tool in cases])
 
 
+def plain_recall(tools: list[JsonObject], cases: list[Case]) -> float:
+    """The top five of BM25 with no stemming, stop words or weights."""
+
+    def words(text: str) -> list[str]:
+        return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+
+    def text_of(tool: JsonObject) -> str:
+        parameters = tool["input_schema"].get("properties", {}).items()
+        return " ".join(
+            [tool["name"], tool["description"], *(f"{n} {p.get('description', '')}" for n, p in parameters)]
+        )
+
+    index, names = bm25s.BM25(k1=1.2, b=0.75), [tool["name"] for tool in tools]
+    index.index([words(text_of(tool)) for tool in tools], show_progress=False)
+    found, _ = index.retrieve([sorted(set(words(query))) for query, _ in cases], names, k=5, show_progress=False)
+    return statistics.mean(tool in list(best) for (_, tool), best in zip(cases, found, strict=True))
+
+
 async def timed_search(finder: ToolFinder, history: History) -> str:
     began, stall = time.perf_counter(), 0.0
     search = asyncio.create_task(finder.rank("weather", 5, history=history))
@@ -102,11 +124,15 @@ async def main(data: Path, model: str | None) -> None:
         for name, (offered, asked) in sets.items():
             history = history_of(offered)
             first, five = [await recall(finder, history, asked, top) for top in (1, 5)]
-            print(f"{name}: {len(offered)} tools, {len(asked)} queries, first {first:.3f}, top five {five:.3f}")
+            print(
+                f"{name}: {len(offered)} tools, {len(asked)} queries, first {first:.3f}, top five {five:.3f} "
+                f"(plain BM25 {plain_recall(offered, asked):.3f})"
+            )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("python -m bench.retrieval", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds retrieval/ and bfcl/")
     parser.add_argument("--model", help="as in TOOLGATE_EMBEDDING_MODEL")
+    gc.set_threshold(50_000, 20, 20)  # As in the gateway.
     asyncio.run(main(**vars(parser.parse_args())))

@@ -35,8 +35,10 @@ class Report(Struct):
 
 
 async def lint_agent(catalog: Catalog, history: History, name: str) -> Report:
-    if (agent := history.live["agent"].get(name)) is None:
-        raise NotFound("There is no such agent.")
+    # The offer compiles each tool that the agent names, and it may name a thousand.
+    named = [history.live["tool"].get(tool) for tool in _agent(history, name).grants.names]
+    await asyncio.to_thread(list, map(catalog.compiled, filter(None, named)))
+    agent = _agent(history, name)
     offers = catalog.offers if history is catalog.history else Offers(history, catalog.compiled)
     prompt = offers.get(name, history.release).prompt
     # Copies, because the registry goes on changing while the thread reads.
@@ -53,6 +55,12 @@ async def lint_agent(catalog: Catalog, history: History, name: str) -> Report:
         return Report(findings, _tokens(prompt, granted))
 
     return await asyncio.to_thread(report)
+
+
+def _agent(history: History, name: str) -> Version:
+    if (agent := history.live["agent"].get(name)) is None:
+        raise NotFound("There is no such agent.")
+    return agent
 
 
 def _unknown_names(agent: Version, tools: Mapping[str, Version], backends: Mapping[str, Version]) -> Iterator[Finding]:

@@ -19,6 +19,8 @@ Encode = Callable[[str, int], Vector]
 _PARAMETER_CHARACTERS = 4000
 _TOOL_TOKENS, _QUERY_TOKENS = 128, 64
 _FRAGMENT_WEIGHT, _MEANING_WEIGHT = 0.8, 3.0
+_ONE_REQUEST_WORDS = 25
+"""A longer query often asks for several things, which one vector blurs, so meaning counts for less."""
 _RELATED = 0.25
 """The cosine from which a tool that shares no word with the query is a result."""
 
@@ -82,7 +84,8 @@ class Index:
             # einsum, because BLAS would start threads, and round differently by a row's position.
             cosines = np.einsum("ij,j->i", self._vectors, self._encode(query, _QUERY_TOKENS)).clip(0)
             related = mask & ((scores > 0) | (cosines >= _RELATED))
-            scores = (scores + _MEANING_WEIGHT * cosines * related) / (1 + _MEANING_WEIGHT)
+            weight = _MEANING_WEIGHT * min(1, _ONE_REQUEST_WORDS / len(found))
+            scores = (scores + weight * cosines * related) / (1 + weight)
         for row in self._named_in(query):
             scores[row] += mask[row] * 1.0001
         scores = scores.round(4)

@@ -11,7 +11,8 @@ _EXCLUSION = re.compile(
     r"""
     \b(?: (?:do\ not|don['’]?t|must\ not|should\ not|shouldn['’]t|cannot|can['’]t|not\ to)
           \ (?:be\ )?(?:use|used|call|called|invoke|invoked)\b
-        | not\ (?:(?:meant|intended|suitable|designed|used)\ (?:for|to)|for)\b | never\ (?:for|use|call)\b | avoid\ (?:using|for)\b
+        | not\ (?:(?:meant|intended|suitable|designed|used)\ (?:for|to)|for)\b
+        | never\ (?:for|use|call)\b | avoid\ (?:using|for)\b
         | (?:does\ not|doesn['’]t)\ (?:cover|handle|search)\b
         | nicht\ (?:f(?:ü|ue)r|geeignet|gedacht)\b | nie(?:mals)?\ f(?:ü|ue)r\b
         | (?:nicht|nie|niemals)\ (?:\S+\ ){0,8}?(?:verwende|benutze|nutze|aufrufe|einsetze|verwendet|genutzt)n?\b
