@@ -157,6 +157,12 @@ async def test_a_write_must_be_tied_to_its_user(team):
     assert await found(team, "write_without_user") == [["loose"]]
 
 
+async def test_an_mcp_tool_is_a_write_unless_it_says_otherwise(team):
+    await team.put_backend("http://notes.test/mcp", "notes", kind="mcp")
+    await team.define("/tools/note", {"backend": "notes", "description": "Keeps a note.", "mcp": {"name": "note"}})
+    assert await found(team, "write_without_user") == [["note"]]
+
+
 async def test_only_parameters_that_a_model_must_guess_at_are_reported(team):
     properties = {
         "customer": {"type": "string"},

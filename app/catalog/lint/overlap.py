@@ -35,8 +35,8 @@ class Profile:
 
 
 def is_read(tool: Version) -> bool:
-    effect = tool.body.get("effect")
-    return bool(effect == "read" if effect else tool.body["http"]["method"] in ("GET", "HEAD"))
+    effect, http = tool.body.get("effect"), tool.body.get("http")
+    return bool(effect == "read" if effect else http and http["method"] in ("GET", "HEAD"))
 
 
 def profile_of(tool: Version) -> Profile:
