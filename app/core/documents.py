@@ -30,6 +30,12 @@ _NUMBER = re.compile(
     r"|[-+]?(?:\.[0-9]+|(?:0|[1-9][0-9]*)(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 )
 _LONGEST_NUMBER = 400
+_SLIPS = {
+    r"^```": "it is wrapped in a Markdown code fence",
+    r"^\s*(//|/\*)": "neither JSON nor YAML has comments that start with a slash",
+    r"^ *\t": "it is indented with a tab, and YAML needs spaces",
+    r"(^ *|:)\xa0": "it has a no-break space in place of a space",
+}
 
 
 def load_document(data: bytes) -> Any:
@@ -69,10 +75,21 @@ def _load_yaml(text: str) -> Any:
         began = error.context_mark.line if error.context_mark else line
         cause = re.sub(r",? but (found|got) .*", "", error.problem or "bad syntax")
         where = f" ({error.context} from line {began + 1})" if error.context and began != line else ""
-        raise _refusal(line, cause + where) from None
+        raise _slip_near(text, line) or _refusal(line, cause + where) from None
     except yaml.reader.ReaderError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         raise _refusal(text.count("\n", 0, found.start() if found else 0), "it holds a control character") from None
+
+
+def _slip_near(text: str, line: int) -> Invalid | None:
+    """A parser notices these late, or in words that do not help."""
+    lines = text.split("\n", line + 1)[: line + 1]
+    for number in reversed(range(max(len(lines) - 2, 0), len(lines))):
+        for slip, cause in _SLIPS.items():
+            is_json_indent = "tab" in cause and text.lstrip()[:1] in ("{", "[")
+            if re.search(slip, lines[number]) and not is_json_indent:
+                return _refusal(number, cause)
+    return None
 
 
 def _plain_scalar(text: str) -> Any:

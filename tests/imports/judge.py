@@ -12,8 +12,7 @@ from tests.harness.gateway import MODELS
 from tests.imports.samples import Sampler
 from tests.simulator import Call
 
-with warnings.catch_warnings():
-    warnings.simplefilter("ignore", DeprecationWarning)
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
     from openapi_core import Config, OpenAPI
     from openapi_core.datatypes import RequestParameters
 
@@ -82,7 +81,8 @@ async def judge(team, written, names, optional_shares):
             verdicts.unsent += [(r.name, r.content) for r, error in zip(results, team.errors, strict=True) if error]
             for received in team.backend.requests:
                 try:
-                    validator.validate_request(Arrived(received))
+                    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                        validator.validate_request(Arrived(received))
                     verdicts.passed += 1
                 except Exception as error:
                     cause = f"{type(error).__name__} {error}: {error.__cause__}"

@@ -114,7 +114,7 @@ async def test_parameter_styles_reach_the_wire_and_an_unknown_one_is_reported(te
         parameter("f", schema=record(a=INTEGER), style="deepObject"),
         {"name": "where", "in": "query", "content": {"application/json": {"schema": record(a=INTEGER)}}},
         parameter("X-Count", "header", INTEGER),
-        parameter("theme", "cookie"),
+        parameter("theme", "Cookie"),
     )
     odd = operation("odd", parameter("ids", schema=NUMBERS, style="matrix"))
     report = await team.load(document({"/{live}": {"get": styled}, "/odd": {"get": odd}}))

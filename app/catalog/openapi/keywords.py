@@ -58,8 +58,7 @@ def assertions(schema: JsonObject) -> JsonObject:
     if isinstance(schema.get("format"), str) and schema["format"] not in _IDLE_FORMATS:
         found["format"] = schema["format"]
     if isinstance(pattern := schema.get("pattern"), str):
-        literal = _REGEX_LITERAL.fullmatch(pattern)
-        found["pattern"] = ("(?i)" if "i" in literal[2] else "") + literal[1] if literal else pattern
+        found["pattern"] = _without_slashes(pattern)
     if schema.get("uniqueItems") is True:
         found["uniqueItems"] = True
     return found | _limits(schema) | _samples(schema, types)
@@ -74,6 +73,17 @@ def _lists_items(schema: JsonObject) -> bool:
     """Whether an array's `enum` was meant for its items."""
     choices = as_list(schema.get("enum"))
     return bool(choices) and types_in(schema) == ["array"] and not any(isinstance(choice, list) for choice in choices)
+
+
+def _without_slashes(pattern: str) -> str:
+    """As JavaScript and Ruby write it, `/^a$/i` would match nothing."""
+    if not (literal := _REGEX_LITERAL.fullmatch(pattern)):
+        return pattern
+    inner, flags = literal.groups()
+    if "i" not in flags:
+        return inner
+    # Providers are not shown a pattern with a flag, so the usual case does without.
+    return f"(?i){inner}" if re.search("[a-zA-Z]", inner.replace("a-z", "")) else inner.replace("a-z", "a-zA-Z")
 
 
 def _limits(schema: JsonObject) -> JsonObject:

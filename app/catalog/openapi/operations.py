@@ -15,7 +15,7 @@ from app.core.jsontext import JsonObject
 
 OPTIONS = "x-toolgate"
 
-_PLACES = ("path", "query", "header", "cookie", "formData", "body")
+_PLACES = {place.lower(): place for place in ("path", "query", "header", "cookie", "formData", "body")}
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 _JSON_TYPE = re.compile(r"application/([\w.-]{1,100}\+)?json(;[ -~]{0,100}[!-~])?", re.ASCII)
 _FROM_THE_DOCUMENT = ("backend", "http", "input_schema", "parameters", "function")
@@ -78,13 +78,17 @@ class Operation:
         declared = {}
         for written in as_list(self.path_item.get("parameters")) + as_list(self.written.get("parameters")):
             parameter = self.references.follow(written)
-            place, name = parameter.get("in"), parameter.get("name")
+            place, name = _PLACES.get(str(parameter.get("in")).strip().lower()), parameter.get("name")
             if name == "" and place != "body":
                 continue  # An empty row, as Postman exports it.
-            if place not in _PLACES or not isinstance(name, str | int):
-                raise Unusable("one of its parameters has no `name`, or no `in` that is known")
-            key = str(place), str(name).lower() if place == "header" else str(name)
-            declared[key] = swagger.modern_parameter(parameter | {"name": str(name)})
+            if not isinstance(name, str | int):
+                raise Unusable("one of its parameters has no `name`")
+            if place is None:
+                raise Unusable(
+                    f"the `in` of its parameter `{str(name)[:100]}` is none of {', '.join(_PLACES.values())}"
+                )
+            key = place, str(name).lower() if place == "header" else str(name)
+            declared[key] = swagger.modern_parameter(parameter | {"name": str(name), "in": place})
         return declared
 
     def _path_and_parameters(self) -> tuple[str, list[JsonObject]]:
@@ -106,7 +110,8 @@ class Operation:
             else:
                 fixed.append(pair)
                 declared.pop(("query", name), None)
-        parameters += [parameter for place in _PLACES[1:] for key, parameter in declared.items() if key[0] == place]
+        for place in list(_PLACES.values())[1:]:
+            parameters += [parameter for key, parameter in declared.items() if key[0] == place]
         return f"{path}?{'&'.join(fixed)}" if fixed else path, parameters
 
     def _is_argument(self, parameter: JsonObject, bind: JsonObject) -> bool:
