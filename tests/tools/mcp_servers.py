@@ -103,7 +103,7 @@ class Scripted:
         self._answers[method] = list(answers)
 
     def received(self, method):
-        return [request for request in self._backend.requests if request.body and request.json.get("method") == method]
+        return [r for r in self._backend.received("/") if r.body and r.json.get("method") == method]
 
     def initialize(self, request):
         self.sessions += 1

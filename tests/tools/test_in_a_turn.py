@@ -5,9 +5,10 @@ import json
 import pytest
 
 from tests.harness.backend import reset, respond
-from tests.harness.client import path_of, problem
+from tests.harness.client import expect, path_of, problem
 from tests.harness.gateway import MODELS
 from tests.simulator import Call, Reply
+from tests.tools.mcp_servers import Warehouse
 
 TEXT = {"type": "string"}
 every_api = pytest.mark.parametrize("api", MODELS)
@@ -148,3 +149,43 @@ async def test_an_echoed_credential_appears_nowhere(shop, sim, backend, logs):
     assert "Bearer ***" in told
     pages = [(await shop.get(path)).text for path in (path_of(turn), "/backends/shop", "/metrics")]
     assert "MARKER" not in str([turn, told, logs, pages])
+
+
+async def test_the_name_of_the_gateways_own_tool_is_refused(shop):
+    body = {"backend": "shop", "description": "Find.", "http": {"method": "GET", "path": "/"}}
+    assert "gateway's own" in problem(await shop.put("/tools/find_tools", body), 422)["detail"]
+
+
+async def test_a_tool_must_fit_its_backends_kind(shop, backend):
+    await shop.put_backend(backend.url, name="server", kind="mcp")
+    http, mcp = {"http": {"method": "GET", "path": "/"}}, {"mcp": {"name": "a.b"}}
+    for name, sections, cause in (
+        ("shop", mcp, "of kind `http`"),
+        ("server", http, "of kind `mcp`"),
+        ("shop", http | mcp, "not both"),
+        ("shop", {}, "needs `http`"),
+    ):
+        refused = await shop.put("/tools/t", {"backend": name, "description": "A tool."} | sections)
+        assert cause in problem(refused, 422)["detail"]
+    problem(await shop.put("/backends/shop", {"base_url": backend.url, "kind": "mcp"}), 409, "in_use")
+    created = await shop.define("/tools/t", {"backend": "server", "description": "A tool."} | mcp)
+    assert created["resolved"] == {"effect": "write", "approval": "user"}
+
+
+@pytest.mark.parametrize("handshakes", [False, True])
+async def test_an_mcp_server_works_by_import_alone(gateway, sim, handshakes):
+    async with Warehouse(handshakes=handshakes).running() as warehouse:
+        await gateway.put_backend(warehouse.url, name="depot", kind="mcp", trust_hints=True)
+        report = expect(await gateway.post("/backends/depot/import"), 200)
+        assert (len(report["tools"]), report["skipped"]) == (4, [])
+        await gateway.put_agent(tools=["depot/*"])
+
+        _, (told,) = await call(gateway, sim, Call("depot_orders_get", {"order_id": 7}))
+        assert json.loads(told)["state"] == "packed"
+
+        sim.script(Reply(Call("depot_cancel_order", {"order_id": 7, "customer": "ann"})), "Done.")
+        turn = await gateway.chat()
+        assert (turn["status"], warehouse.cancelled) == ("awaiting_approval", [])
+        assert expect(await gateway.decide(turn), 200)["status"] == "completed"
+        assert warehouse.cancelled == [(7, "ann")]
+        assert await gateway.metric("toolgate_tool_calls_total", backend="depot", outcome="ok") == 2

@@ -97,6 +97,16 @@ async def test_a_server_that_is_replaced_by_an_older_one_still_gets_each_write_o
     assert warehouse.cancelled == [(1, "a"), (2, "a")]
 
 
+async def test_a_400_from_a_server_that_has_not_changed_is_not_resent(call, scripted):
+    current = {"supportedVersions": ["2026-07-28"], "capabilities": {}, "ttlMs": 0, "cacheScope": "private"}
+    scripted.on("server/discover", current | {"resultType": "complete"})
+    scripted.on("tools/call", text("Done."), respond(b"", 400))
+    nullable = mcp_tool(input_schema={"properties": {"note": {}}})
+    assert [(await call(nullable, {"note": None})).error for _ in range(2)] == [None, "rejected"]
+    assert [request.json["params"]["arguments"] for request in scripted.received("tools/call")] == [{"note": None}] * 2
+    assert scripted.sessions == 0
+
+
 async def test_every_page_is_read_and_hints_count_only_where_they_are_trusted(calls, scripted):
     odd = {"name": "c", "title": f"Uses {SECRET}", "inputSchema": 7, "annotations": {"readOnlyHint": True}}
     for trust, effect in ((False, "write"), (True, "read")):

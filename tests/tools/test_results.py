@@ -166,6 +166,39 @@ async def test_an_echoed_secret_is_scrubbed_in_every_spelling(calls, server, hol
     assert "|".join(["***"] * len(spellings)) in (await calls(tool(), **backend)).content
 
 
+HARMLESS = [
+    "author=tolkien",
+    "keyword=shoes",
+    "category=home-and-garden-furniture",
+    "tenant_id=3f2b8c1e-9d4a-4c6b-8e7f-1a2b3c4d5e6f",
+    "api-version=2024-02-15-preview-extended",
+    "sort_key=name",
+    "design=modern",
+    "passenger=adult",
+    "code=GB-LND",
+    "auth=true",
+    "token_type=access",
+]
+SECRETS = [
+    "key=hunter2",
+    "X-Amz-Signature=abcdefgh",
+    "client_secret=opensesame",
+    "api_key_2=opensesame",
+    "sig=abcdefgh",
+    "code=an-azure-function-key",
+    "appid=abcdefabcdefabcdef",
+    "z=9f86d081884c7d659a2f",
+]
+
+
+@pytest.mark.parametrize("pair", HARMLESS + SECRETS)
+async def test_only_secrets_in_the_base_url_are_scrubbed_from_a_reply(calls, server, pair):
+    value = pair.partition("=")[2]
+    server.script = [reply(body={"v": value})]
+    outcome = await calls(tool(), base_url=f"{server.url}?{pair}")
+    assert json.loads(outcome.content) == {"v": value if pair in HARMLESS else "***"}
+
+
 @pytest.mark.parametrize("offset", range(0, 200, 23))
 async def test_no_part_of_a_secret_survives_at_a_cut(calls, server, offset):
     token = "MARKER" + "0123456789" * 9

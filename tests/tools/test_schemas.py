@@ -312,3 +312,11 @@ def test_a_hyphen_after_a_class_escape_is_literal_as_in_javascript():
     compiled = tool({"host": {"pattern": r"^[\w-.]+$"}})
     assert refusal(compiled, {"host": "a-b.c"}) is None
     assert refusal(compiled, {"host": "a b"})
+
+
+def test_a_refusal_stays_short_however_much_is_wrong():
+    choices = {"enum": [f"choice number {number}" for number in range(100)]}
+    names = [letter * 60 for letter in "abcdefgh"]
+    told = refusal(tool(dict.fromkeys(names, choices)), dict.fromkeys(names, "x" * 5000))
+    assert told["message"].startswith(names[0])
+    assert len(told["message"]) <= 1000

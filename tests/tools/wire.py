@@ -73,16 +73,17 @@ class Seen:
 class WireServer:
     """`script` holds raw replies, or coroutines that take over the connection. The last one repeats."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.script = [reply()]
         self.seen = []
         self.open = set()
         self._changed = asyncio.Event()
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, ssl=self._tls)
         self.port = self._server.sockets[0].getsockname()[1]
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self.port}"
         return self
 
     async def __aexit__(self, *_):

@@ -47,11 +47,15 @@ class Tls(Input):
     @model_validator(mode="after")
     def _check_pair(self) -> Self:
         from cryptography import x509
+        from cryptography.exceptions import UnsupportedAlgorithm
 
         if (self.certificate is None) != (self.key is None):
             raise ValueError("`certificate` and `key` go together")
         if self.certificate and self.key is not None:
-            public = x509.load_pem_x509_certificate(self.certificate.encode()).public_key()
+            try:
+                public = x509.load_pem_x509_certificate(self.certificate.encode()).public_key()
+            except (UnsupportedAlgorithm, ValueError):
+                raise ValueError("`certificate` has a kind of key that is not supported") from None
             if read_private_key(self.key).public_key() != public:
                 raise ValueError("`key` does not belong to the first certificate in `certificate`")
         return self

@@ -68,12 +68,12 @@ class _Visit(Generic[T]):
         self._work = work
         self._raw: JsonObject = {}
         self.outcome: T | None = None
-        self.timed_out = False
         self.error: Exception | None = None
         self.mode: str | None = None
         """What the server turned out to speak."""
 
-    async def run(self, mode: str, seconds: float) -> None:
+    async def run(self, mode: str, seconds: float, unless: str | None) -> None:
+        """Does no work if the server turns out to speak `unless`."""
         limit = asyncio.timeout(seconds)
         # Leaving a client can raise too, even after a good answer. What counts has been noted by then.
         with suppress(Exception):
@@ -92,10 +92,11 @@ class _Visit(Generic[T]):
                 self._session, version = client.session, client.protocol_version
                 self.mode = version if version in MODERN_PROTOCOL_VERSIONS else "legacy"
                 try:
-                    self.outcome = await self._work(self)
+                    self.outcome = None if self.mode == unless else await self._work(self)
                 except (MCPError, BackendFailed) as error:
                     self.error = error
-        self.timed_out = limit.expired()
+        if limit.expired() and self.outcome is None:
+            self.transport.failure = self.transport.failure or MaybeSent("timeout")
 
     async def call(self, request: McpRequest) -> JsonObject:
         # The session's own method, unlike the client's, never resends.
@@ -144,19 +145,22 @@ class McpChannel:
 
     async def _visit(self, errand: Errand, work: Callable[[_Visit[T]], Awaitable[T]]) -> _Visit[T]:
         deadline = time.monotonic() + errand.seconds
-        for _ in range(2):
-            mode, visit = self._mode, _Visit(Transport(self._outbound, self._tls, errand, deadline), work)
-            await visit.run(mode, deadline - time.monotonic())
-            transport = visit.transport
-            # The server was replaced by one of another revision, or forgot the session. Either way it ran nothing.
-            status = transport.failure.status if isinstance(transport.failure, Response) else None
-            other_revision = mode != "auto" and status == 400 and (mode != "legacy" or not transport.call_left)
-            self._mode = "auto" if other_revision else visit.mode or "auto"
-            if not (other_revision or transport.lost_session):
-                break
-        if visit.outcome is None and visit.timed_out and not transport.failure:
-            transport.failure = MaybeSent("timeout")
-        return visit
+
+        async def once(mode: str, unless: str | None = None) -> _Visit[T]:
+            visit = _Visit(Transport(self._outbound, self._tls, errand, deadline), work)
+            await visit.run(mode, deadline - time.monotonic(), unless)
+            self._mode = visit.mode or "auto"
+            return visit
+
+        first = await once(mode := self._mode)
+        if first.transport.lost_session:
+            return await once(mode)
+        failure = first.transport.failure
+        if mode != "auto" and isinstance(failure, Response) and failure.status == 400:
+            # This is how a server that was replaced by one of another revision refuses. If it was not, the 400 stands.
+            second = await once("auto", unless=mode)
+            return first if second.mode in (mode, None) else second
+        return first
 
 
 async def _list_tools(visit: _Visit[Any]) -> list[JsonObject]:

@@ -1,6 +1,7 @@
 """Carries the SDK's requests through `Outbound`, and notes what the SDK would lose: statuses, and what was sent."""
 
 import codecs
+import re
 import time
 from collections.abc import AsyncIterator
 from ssl import SSLContext
@@ -17,6 +18,7 @@ from app.tools.results import MAX_PARSED_BYTES
 SESSION_HEADER = "mcp-session-id"
 GOODBYE_SECONDS = 1.0
 
+_ERROR_MEMBER = re.compile(r'"error"\s*:\s*\{')
 _PASSED_ON = ("content-type", SESSION_HEADER)
 
 
@@ -93,14 +95,15 @@ class Transport(httpx2.AsyncBaseTransport):
 
     def passed_on(self, text: str) -> str:
         """One message, as the SDK can parse it. A server in JavaScript sends a lone surrogate when it cuts an emoji."""
-        if '"error"' not in text and "\\ud" not in text and "\\uD" not in text:
+        has_surrogate = "\\ud" in text or "\\uD" in text
+        if not (has_surrogate or _ERROR_MEMBER.search(text)):
             return text
         try:
             message = loads(text)
         except BadJson:
             return text
         self.heard_error |= isinstance(message, dict) and isinstance(message.get("error"), dict)
-        return dumps(message).decode()
+        return dumps(message).decode() if has_surrogate else text
 
     async def _answer(self, incoming: Incoming, request: httpx2.Request, is_request: bool) -> httpx2.Response:
         headers = [

@@ -17,12 +17,14 @@ _SECRET_VALUE = re.compile(
     r"^(bearer|basic) \S{8}|(?=[a-z]*[0-9][a-z]*[0-9])(?=[0-9]*[a-z])[a-z0-9]{20}", re.IGNORECASE
 )
 _SIGN_IN_NAME = re.compile(r"auth(?!or)|secret|passw|passphrase|passcode|credential|(api|access)(key|token)")
-_ID_NAME = re.compile(
-    r"(?<!app)(?<!session)(?<!sess)id$|^(tenant|project|account|org|organi[sz]ation|workspace|store|shop|version|fields|select|include|expand)$"
+_HARMLESS_NAME = re.compile(
+    r"(sort|order|group|partition|primary|foreign|row|cache|project|issue|space|mon|don|tur|hoc|joc|whis)key$"
+    r"|(type|method|mode|scheme|version|scope|provider)$"
 )
-_NAMES_A_FIELD = re.compile(r"(sort|order|group|partition|primary|foreign|row|cache|project|issue|space)key$")
-_RANDOM = re.compile(
-    r"(?=[A-Za-z]*[0-9][A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}|^[0-9a-f]{8}(-[0-9a-f]{4,12}){4}$"
+_VAGUE_NAME = re.compile(r"^(k|t|code|jwt|sas|bearer|ticket|session|sessionid|sid|appid)$")
+_ID_NAME = re.compile(r"id$|^(tenant|project|account|org|organi[sz]ation|workspace|store|shop|fields|select|expand)$")
+_RANDOM_VALUE = re.compile(
+    r"(?=[A-Za-z]*[0-9][A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{16}|^[0-9a-f]{8}(-[0-9a-f]{4,12}){4}$|^sk[-_]\S{12}"
 )
 _SEPARATORS = str.maketrans("", "", "_-. ]")
 
@@ -45,11 +47,11 @@ def is_surely_credential(name: str, value: str) -> bool:
 def is_secret_value(name: str, value: str) -> bool:
     """Whether a value in a backend's URL is to be scrubbed from replies, where `keyword=shoes` would corrupt them."""
     plain = folded(name)
-    if _NAMES_A_FIELD.search(plain) or plain.endswith(("type", "method", "mode", "scheme", "version")):
+    if _HARMLESS_NAME.search(plain) or value.lower() in ("true", "false", "null", "none"):
         return False
-    if _SECRET_NAME.search(plain) or _SIGN_IN_NAME.search(plain):
+    if _SECRET_NAME.search(plain) or _SIGN_IN_NAME.search(plain) or (_VAGUE_NAME.search(plain) and len(value) >= 16):
         return True
-    return not _ID_NAME.search(plain) and bool(_RANDOM.search(value))
+    return not _ID_NAME.search(plain) and bool(_RANDOM_VALUE.search(value))
 
 
 def folded(name: str) -> str:
