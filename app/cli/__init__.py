@@ -2,7 +2,7 @@
 
 import typer
 
-from app.cli import checking, demo, serving
+from app.cli import chatting, checking, demo, files, importing, keys, releases, serving, tools
 from app.cli.output import CommandFailed, one_line
 from app.core.errors import StartupError
 
@@ -13,9 +13,8 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-cli.add_typer(serving.commands)
-cli.add_typer(demo.commands)
-cli.add_typer(checking.commands)
+for module in (serving, demo, chatting, files, importing, checking, tools, releases, keys):
+    cli.add_typer(module.commands)
 
 
 def main() -> None:

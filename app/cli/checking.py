@@ -1,14 +1,39 @@
 """The commands that check an agent before users meet it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from app.cli.output import CommandFailed, counted
-from app.cli.remote import Remote, Staged, connected
+from app.cli.output import CommandFailed, counted, say, table
+from app.cli.remote import Remote, Staged, connected, segment
 
 commands = typer.Typer()
+
+
+@commands.command()
+@connected
+def lint(
+    remote: Remote,
+    agent: Annotated[str, typer.Argument(help="The agent whose tools to check.")] = "default",
+    staged: Staged = False,
+    ignore: Annotated[list[str] | None, typer.Option(help="A finding's code to leave out. May be repeated.")] = None,
+) -> None:
+    """Find what may mislead a model. Exits with 1 on any finding."""
+    report = remote.api.call("GET", f"/agents/{segment(agent)}/lint", stage=staged)
+    report["findings"] = [finding for finding in report["findings"] if finding["code"] not in (ignore or ())]
+    remote.show(report, _print_lint)
+    if report["findings"]:
+        raise typer.Exit(1)
+
+
+def _print_lint(report: dict[str, Any]) -> None:
+    findings, tokens = report["findings"], report["tokens"]
+    table(["Code", "Finding"], [(finding["code"], finding["message"]) for finding in findings])
+    say(
+        f"{counted(len(findings), 'finding')}. Each request starts with about {tokens['prefix']:,} tokens: "
+        f"{counted(len(tokens['tools']), 'tool')}, with {len(tokens['deferred']):,} more left to search."
+    )
 
 
 @commands.command("eval")

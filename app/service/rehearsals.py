@@ -85,7 +85,7 @@ async def rehearse(services: Services, name: str, request: RehearsalRequest) -> 
     return {
         "calls": calls,
         "reply": reply.text,
-        "stop_reason": "max_steps" if reply.calls and not calls else reply.stop,
+        "stop_reason": "max_steps" if rehearsal.ran_out_of_steps else reply.stop,
         "searches": rehearsal.searches,
         "usage": _total(rehearsal.used),
         "model": reply.model,
@@ -101,6 +101,7 @@ class _Rehearsal:
     prompt: Prompt
     own_tools: dict[str, Tool] | None
     can_search: bool
+    ran_out_of_steps: bool = False
     loaded: set[str] = field(default_factory=set)
     searches: list[JsonObject] = field(default_factory=list)
     used: list[Usage] = field(default_factory=list)
@@ -120,7 +121,7 @@ class _Rehearsal:
                 output=None if agent.output_schema is None else compile_output(agent.output_schema).offer,
                 cache_key=cache_key,
             )
-            reply = await models.ask(request, self)
+            reply, self.ran_out_of_steps = await models.ask(request, self), not steps_left and agent.max_steps > 1
             if reply.stop not in ("tool_use", "pause_turn") or not all(map(self.is_search, reply.calls)):
                 break
             names = names[names.index(reply.model) :]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 from multiprocessing.pool import ThreadPool
 
 from rich.console import Console
@@ -28,7 +29,9 @@ def run_cases(api: Client, cases: Sequence[Case], agent: str, staged: bool, conc
     # Unlike an executor, this pool does not wait for the requests in flight after Ctrl-C.
     with bar, ThreadPool(concurrency) as pool:
         task = bar.add_task("0 passed", total=len(cases))
-        for done, (index, result) in enumerate(pool.imap_unordered(run, enumerate(cases)), 1):
+        # The first runs alone: it fills the prompt cache for the rest, and meets a wrong key or agent just once.
+        first, *others = enumerate(cases)
+        for done, (index, result) in enumerate(chain([run(first)], pool.imap_unordered(run, others)), 1):
             results[index] = result
             passed += result["status"] == "passed"
             bar.update(task, advance=1, description=f"{passed} passed")

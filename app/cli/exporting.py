@@ -1,0 +1,75 @@
+"""Writes definitions as a config file that reads back as the same."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from app.cli.output import harmless
+from app.core.definitions.backend import MASK, BackendDefinition
+from app.core.jsontext import JsonObject
+from app.settings.config import escape, kept_secret
+
+_MASKED_PARAMETER = re.compile(rf"(?<=[?&])([^=&]*)={re.escape(MASK)}(?=&|$)")
+
+
+def as_config(bundle: JsonObject) -> JsonObject:
+    """Each secret becomes a reference to a variable of its own."""
+    config: JsonObject = _escaped({part: named for part, named in bundle.items() if named})
+    taken: set[str] = set()
+    for name, backend in config.get("backends", {}).items():
+
+        def reference(field: str, backend_name: str = name) -> str:
+            # With the prefix, no backend's name can claim a variable that was set for something else.
+            variable = re.sub(r"[^A-Z0-9]", "_", f"BACKEND_{backend_name}_{field}".upper())
+            while variable in taken:
+                variable += "_2"
+            taken.add(variable)
+            return kept_secret(variable)
+
+        _refer_to_secrets(backend, reference)
+    return config
+
+
+def _refer_to_secrets(backend: JsonObject, reference: Callable[[str], str]) -> None:
+    for part, field in list(_secret_fields(backend)):
+        backend[part][field] = reference(field if part == "auth" else f"{part}_{field}")
+    backend["base_url"] = _MASKED_PARAMETER.sub(lambda found: f"{found[1]}={reference(found[1])}", backend["base_url"])
+
+
+def _secret_fields(backend: JsonObject) -> Iterator[tuple[str, str]]:
+    try:
+        BackendDefinition.model_validate(backend)
+    except ValidationError as error:
+        yield from (("auth", str(each["loc"][-1])) for each in error.errors() if each["type"] == "missing")
+    if backend.get("tls", {}).get("certificate"):
+        yield "tls", "key"
+
+
+def _escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_escaped(item) for item in value]
+    return escape(value) if isinstance(value, str) else value
+
+
+class _Dumper(yaml.CSafeDumper):
+    pass
+
+
+def _text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    # PyYAML quotes what YAML 1.1 would misread. The file is read as 1.2, where 1e3 and 0o7 are numbers too.
+    if not text.replace("\n", "").isprintable() or re.fullmatch(r"[-+.0-9][-+.0-9a-fA-Fox]*", text):
+        return dumper.represent_scalar("tag:yaml.org,2002:str", text, '"')
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, "|" if "\n" in text else None)
+
+
+_Dumper.add_representer(str, _text)
+
+
+def as_yaml(value: Any) -> str:
+    # What is not printable stands in double quotes, where YAML reads these escapes back.
+    return harmless(yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120))

@@ -1,0 +1,93 @@
+"""`toolgate releases`."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.changes import print_changes, print_published
+from app.cli.output import CommandFailed, one_line, say, table
+from app.cli.remote import DryRun, Remote, connected, segment
+
+commands = typer.Typer(name="releases", help="See the history, publish and roll back.", no_args_is_help=True)
+
+OneBackend = Annotated[str | None, typer.Option(help="Only this backend and its tools.")]
+Note = Annotated[str, typer.Option(help="Why, for the history.")]
+
+
+@commands.command("list")
+@connected
+def list_releases(
+    remote: Remote,
+    backend: OneBackend = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="The most releases to show.")] = 20,
+) -> None:
+    """List releases, newest first."""
+    found = remote.api.call("GET", "/releases", backend=backend, limit=limit)["items"]
+    headings = ["Number", "At (UTC)", "By", "Changes"]
+    remote.show(found, lambda _: table(headings, map(_row, found), empty="Nothing has been published."))
+
+
+def _row(release: dict[str, Any]) -> tuple[str, ...]:
+    summary = release["summary"]
+    counts = ", ".join(f"{summary[what]} {what}" for what in ("created", "replaced", "deleted") if summary[what])
+    number, at = f"{release['number']}{' (live)' * release['current']}", release["at"][:16].replace("T", " ")
+    return number, at, release["by"], f"{counts}. {release['note']}"
+
+
+@commands.command()
+@connected
+def show(
+    remote: Remote, release: Annotated[str, typer.Argument(help="Its number or id.")], backend: OneBackend = None
+) -> None:
+    """Show what a release changed."""
+    remote.show(remote.api.call("GET", f"/releases/{segment(release)}", backend=backend), _print_release)
+
+
+def _print_release(release: dict[str, Any]) -> None:
+    facts = (f"Release {release['number']}", release["id"], release["at"], release["by"], release["note"])
+    say(one_line(", ".join(filter(None, facts))))
+    print_changes(release["changes"])
+
+
+@commands.command()
+@connected
+def staged(remote: Remote, backend: OneBackend = None) -> None:
+    """Show what is waiting to be published."""
+    held = remote.api.call("GET", "/releases/staged", backend=backend)
+    remote.show(held, lambda _: print_changes(held["changes"]) if held["changes"] else say("Nothing is staged."))
+
+
+@commands.command()
+@connected
+def publish(remote: Remote, backend: OneBackend = None, note: Note = "") -> None:
+    """Publish what is staged, as one release."""
+    remote.show(remote.api.call("POST", "/releases", {"note": note}, backend=backend), print_published)
+
+
+@commands.command()
+@connected
+def discard(remote: Remote, backend: OneBackend = None) -> None:
+    """Drop what is staged."""
+    remote.api.call("DELETE", "/releases/staged", backend=backend)
+    remote.show({"discarded": True}, lambda _: say("Discarded."))
+
+
+@commands.command()
+@connected
+def rollback(
+    remote: Remote,
+    release: Annotated[str | None, typer.Argument(help="A number or id. Default: the one before the latest.")] = None,
+    backend: OneBackend = None,
+    note: Note = "",
+    dry_run: DryRun = False,
+) -> None:
+    """Publish an earlier release again."""
+    if release is None:
+        latest = remote.api.call("GET", "/releases", backend=backend, limit=2)["items"]
+        if len(latest) < 2:
+            raise CommandFailed("There is no earlier release to go back to.")
+        release = str(latest[1]["number"])
+    path = f"/releases/{segment(release)}/activate"
+    activated = remote.api.call("POST", path, {"note": note}, backend=backend, dry_run=dry_run)
+    remote.show(activated, partial(print_published, dry_run=dry_run))

@@ -1,0 +1,155 @@
+"""A conversation in the terminal. The model's words go to standard output, and all else to standard error."""
+
+import json
+import sys
+import termios
+import time
+from contextlib import suppress
+
+import httpx2
+
+from app.cli.client import Unreachable
+from app.cli.output import CommandFailed, inline, one_line, say, shortened
+from app.cli.remote import Remote, segment
+from app.core.jsontext import JsonObject
+
+_RECONNECTIONS = 5
+_LARGEST_EVENT = 64 * 2**20
+
+
+class TerminalChat:
+    def __init__(self, remote: Remote, agent: str | None, user: str | None, conversation: str | None) -> None:
+        self._api = remote.api
+        self._as_json = remote.as_json
+        self._agent = agent
+        self._headers = {"Toolgate-User": user} if user else {}
+        self._conversation = conversation
+        self._last_event = ""
+        self._has_started = False
+        self._is_mid_line = False
+
+    def converse(self) -> None:
+        """From a pipe, each line is a message, and the first failure ends it."""
+        is_person = sys.stdin.isatty()
+        if is_person:
+            import readline  # noqa: F401  (gives `input` its line editing and history)
+
+            self._note("Ctrl-C stops a turn. Ctrl-D leaves.")
+        with suppress(EOFError, KeyboardInterrupt):
+            while True:
+                if message := input("you> " if is_person else "").strip():
+                    try:
+                        self.send(message)
+                    except CommandFailed as error:
+                        if not is_person:
+                            raise
+                        self._note(str(error), "red")
+        if is_person and self._conversation:
+            say()
+            self._note(f"To go on later, add --conversation {self._conversation}")
+
+    def send(self, message: str) -> None:
+        """Sees the turn through its approvals. Raises `CommandFailed` unless it completes."""
+        body = {"message": message, "agent": self._agent, "conversation_id": self._conversation, "stream": True}
+        self._has_started, self._last_event = False, ""
+        try:
+            turn = self._follow("/chat", body)
+            while turn["status"] == "awaiting_approval":
+                turn = self._get_approvals(turn["approvals"])
+        except KeyboardInterrupt:
+            say(aside=True)
+            if not self._has_started:
+                raise
+            self._note("Stopping the turn. A write that was sent is awaited first.")
+            turn = self._api.request("POST", f"{self._path}/cancel", None, None, self._headers).json()
+            for call in turn["tool_calls"]:
+                self._show_result(call)
+        self._finish(turn)
+
+    @property
+    def _path(self) -> str:
+        return f"/conversations/{segment(self._conversation or '')}"
+
+    def _get_approvals(self, approvals: list[JsonObject]) -> JsonObject:
+        if decisions := [self._decide(approval) for approval in approvals if approval["approver"] == "user"]:
+            return self._follow(f"{self._path}/approvals", {"decisions": decisions, "stream": True})
+        self._note(f"Waiting for an operator to decide {', '.join(each['id'] for each in approvals)}", "yellow")
+        return self._follow(None, None)
+
+    def _decide(self, approval: JsonObject) -> JsonObject:
+        # Nothing is cut or joined here: these are the arguments that will be sent.
+        say(f"{approval['tool']} needs your approval: {inline(approval['arguments'])}", "yellow", aside=True)
+        if sys.stdin.isatty():
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed before the question is no answer to it
+        say("Approve? [y/N] ", end="" if sys.stdin.isatty() else "\n", aside=True)
+        return {"id": approval["id"], "approve": sys.stdin.readline().strip().lower() in ("y", "yes")}
+
+    def _follow(self, path: str | None, body: JsonObject | None) -> JsonObject:
+        """Posts to `path`, if any, and then follows the turn until it ends or pauses. The post is never repeated."""
+        failures = 0
+        while True:
+            try:
+                if turn := self._read_events(path, body):
+                    return turn
+                failures = 0
+            except Unreachable:
+                if not self._has_started or (failures := failures + 1) > _RECONNECTIONS:
+                    raise
+            path = body = None
+            time.sleep(1)
+
+    def _read_events(self, path: str | None, body: JsonObject | None) -> JsonObject | None:
+        method, resume = ("POST", {}) if path else ("GET", {"Last-Event-ID": self._last_event})
+        with self._api.open(method, path or f"{self._path}/events", body, None, self._headers | resume) as response:
+            for frame in httpx2.EventSource(response, _LARGEST_EVENT) if response.status_code != 204 else ():
+                self._last_event = frame.id or self._last_event
+                if frame.data and (turn := self._show(json.loads(frame.data))):
+                    return turn
+        return None
+
+    def _show(self, event: JsonObject) -> JsonObject | None:
+        """Returns the turn, once it has ended or paused."""
+        match event.pop("type"):
+            case "turn.started":
+                self._conversation, self._has_started = event["conversation_id"], True
+            case "text.delta" if not self._as_json:
+                say(event["delta"], end="")
+                self._is_mid_line = not event["delta"].endswith("\n")
+            case "step.reset":
+                self._note("(That was a draft. The model starts it again.)")
+            case "tool.started":
+                arguments = shortened(inline(event["arguments"]), 200) if "arguments" in event else ""
+                self._note(f"-> {event['name']} {arguments}", "cyan")
+            case "tool.finished":
+                self._show_result(event)
+            case "turn.ended":
+                self._end_line()
+                return event
+        return None
+
+    def _show_result(self, call: JsonObject) -> None:
+        outcome = f"{call['error'] or call['status']}, {call['duration_ms']} ms"
+        self._note(
+            f"<- {call['name']}: {outcome} {shortened(call.get('result', ''), 200)}", "red" if call["error"] else "cyan"
+        )
+
+    def _finish(self, turn: JsonObject) -> None:
+        if self._as_json:
+            say(json.dumps(turn))
+        for escalation in turn["escalations"]:
+            self._note(
+                f"A person has to check {escalation['tool']}: {escalation['reason']} ({escalation['id']})", "red"
+            )
+        if error := turn.get("error"):
+            raise CommandFailed(f"The turn failed: {error['message']}")
+        if turn["status"] != "completed":
+            raise CommandFailed(f"The turn did not complete: {turn['stop_reason']}.")
+
+    def _note(self, text: str, colour: str = "bright_black") -> None:
+        self._end_line()
+        say(one_line(text), colour, aside=True)
+
+    def _end_line(self) -> None:
+        if self._is_mid_line:
+            self._is_mid_line = False
+            say()
