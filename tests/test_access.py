@@ -10,6 +10,7 @@ from tests.simulator import Call
 ROLES_BY_FIRST_SEGMENT = {
     "chat": {"chat"},
     "conversations": {"chat"},
+    **{protocol: {"chat"} for protocol in ("ai-sdk", "ag-ui", "v1", "mcp")},
     "tokens": {"chat"},
     "backends": {"tools"},
     "tools": {"tools"},

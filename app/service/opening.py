@@ -43,6 +43,8 @@ class Context:
     earlier: tuple[tuple[str, str], ...] = ()
     """Pairs of message and answer, neither blank. Used only if the conversation is new."""
     direct_call: Call | None = None
+    listed: bool = True
+    """False keeps a conversation that is no chat out of the user's list."""
 
 
 @dataclass(frozen=True, slots=True)

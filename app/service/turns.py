@@ -56,7 +56,8 @@ class Turns:
                     started = await self.opener.start_of(
                         principal, request, context, conversation, conversation_id, turn_id
                     )
-                    await self.conversations.touch(caller, conversation_id, started.at)
+                    if context.listed:
+                        await self.conversations.touch(caller, conversation_id, started.at)
                     entries = _superseding(conversation.latest, started, principal)
                 if job := await self.workers.start(journal, entries, stream=request.stream):
                     return self.following(name, job.turn, job)

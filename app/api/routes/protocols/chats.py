@@ -1,0 +1,95 @@
+"""What the routes share whose clients keep their own copy of the chat."""
+
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any
+
+import msgspec
+from fastapi import Request, Response
+
+from app.agent.state import Conversation
+from app.api.auth import services_of
+from app.api.sse import EventStream
+from app.core.definitions.agent import DEFAULT_AGENT
+from app.core.errors import Conflict
+from app.core.ids import digest
+from app.core.jsontext import JsonObject
+from app.core.principal import Principal
+from app.core.requests import Decisions
+from app.protocols.reading import Said, exchanges
+from app.protocols.threads import Decide, Join, Plan, Start
+from app.protocols.writing import Encoder
+from app.service.conversations import busy, journal_name
+from app.service.following import Following
+from app.service.opening import Context
+from app.service.services import Services
+
+MAX_HISTORY_BYTES = 48 * 2**20
+"""More than `/chat` takes, because every earlier attachment comes again with each message."""
+
+STREAMS: dict[int | str, JsonObject] = {200: {"description": "The turn.", "content": {"text/event-stream": {}}}}
+
+
+def takes_struct(kind: Any) -> JsonObject:
+    """As `takes`, for a body that msgspec reads."""
+    schema = msgspec.json.schema(kind, ref_template="#/components/schemas/{name}")
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def streamed(following: Following, encoder: Encoder, headers: dict[str, str] | None = None) -> Response:
+    async def pieces() -> AsyncIterator[bytes]:
+        async for batch in following.events():
+            yield encoder.encode(batch, following.turn)
+
+    return EventStream(pieces(), headers)
+
+
+def seed(gateway: Services, agent_name: str | None, earlier: Iterable[Said]) -> tuple[tuple[str, str], ...]:
+    """As much of a client's history as fills about half of the agent's context."""
+    if (agent := gateway.catalog.live_agent(agent_name or DEFAULT_AGENT)) is None:
+        return ()
+    limit = gateway.models.input_limit(agent.model or gateway.models.default_model) or agent.max_context_tokens
+    return exchanges(earlier, 2 * min(limit, agent.max_context_tokens))
+
+
+async def look(gateway: Services, principal: Principal, conversation_id: str) -> Conversation:
+    conversation = await gateway.turns.journals.look(journal_name(principal.caller, conversation_id))
+    if conversation.latest:
+        principal.require_agent(conversation.latest.started.agent)
+    return conversation
+
+
+async def carry_out(
+    request: Request, principal: Principal, conversation_id: str, plan: Callable[[Conversation, float], Plan]
+) -> Following:
+    gateway = services_of(request)
+    for _ in range(3):
+        conversation = await look(gateway, principal, conversation_id)
+        match plan(conversation, time.time()):
+            case Join(turn):
+                return gateway.turns.following(journal_name(principal.caller, conversation_id), turn)
+            case Decide(decisions):
+                body = Decisions(decisions=decisions, stream=True)
+                return await gateway.approvals.decide_as_user(principal, conversation_id, body)
+            case Start() as start:
+                try:
+                    return await _start(request, principal, start, is_new=not conversation.turns)
+                except Conflict as conflict:
+                    if conflict.code != "conversation_busy":
+                        raise
+        # A stock stop button only hangs up, so the turn that the user stopped may still be running.
+        await gateway.turns.cancel(principal, conversation_id)
+    raise busy()
+
+
+async def _start(request: Request, principal: Principal, start: Start, *, is_new: bool) -> Following:
+    gateway, message = services_of(request), start.message
+    chat = message.request.model_copy(update={"tool_choice": "none"}) if start.without_tools else message.request
+    context = Context(
+        idempotency_key=digest(message.id, start.position, chat.model_dump(exclude={"stream"}, exclude_defaults=True)),
+        traceparent=request.headers.get("traceparent"),
+        message_id=message.id,
+        replaces=start.replaces,
+        earlier=seed(gateway, chat.agent, message.earlier()) if is_new else (),
+    )
+    return await gateway.turns.chat(principal, chat, context)

@@ -1,0 +1,116 @@
+"""For MCP clients. Each call is a turn of its own, with no model."""
+
+import asyncio
+import importlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, NotRequired
+
+from fastapi import APIRouter, Request, Response
+from typing_extensions import TypedDict
+
+from app.api.auth import authenticate, services_of, text_header
+from app.api.bodies import read_json
+from app.api.document import takes
+from app.api.routes.protocols.retries import Retries
+from app.api.sse import EventStream
+from app.core.calls import Tool
+from app.core.definitions.agent import DEFAULT_AGENT
+from app.core.errors import NotFound, StoreUnavailable, Unavailable
+from app.core.ids import digest, random_id
+from app.core.jsontext import JsonObject, dumps
+from app.core.paging import Listing, page_of_names
+from app.core.principal import Principal
+from app.core.requests import ChatRequest
+from app.core.transcript import Call
+from app.protocols.mcp.tools import Called
+from app.service.opening import Context
+
+_PAGE = 100
+_QUIET_SECONDS = 3
+
+router = APIRouter()
+
+_exchange: Callable[..., Awaitable[tuple[int, bytes]]] | None = None
+
+
+class JsonRpcMessage(TypedDict):
+    jsonrpc: Literal["2.0"]
+    id: NotRequired[str | int]
+    method: str
+    params: NotRequired[dict[str, Any]]
+
+
+@router.post("/mcp", openapi_extra=takes(JsonRpcMessage))
+async def mcp(request: Request) -> Response:
+    """Streamable HTTP, without sessions. Offers the tools that need no approval of the agent in `?agent=`."""
+    global _exchange
+    principal, agent = await authenticate(request, "chat"), request.query_params.get("agent") or DEFAULT_AGENT
+    principal.require_agent(agent)
+    if services_of(request).catalog.live_agent(agent) is None:
+        raise NotFound("There is no such agent.", code="unknown_agent")
+    body = dumps(await read_json(request))
+    if _exchange is None:
+        _exchange = (await asyncio.to_thread(importlib.import_module, "app.protocols.mcp.server")).exchange
+    answering = asyncio.ensure_future(_exchange(request.scope, body, _Toolbox(request, principal, agent)))
+    if "text/event-stream" in request.headers.get("accept", ""):
+        await asyncio.wait([answering], timeout=_QUIET_SECONDS)
+        if not answering.done():
+            return EventStream(_kept_alive(answering))
+    status, content = await answering
+    return Response(content, status, media_type="application/json")
+
+
+async def _kept_alive(answering: asyncio.Future[tuple[int, bytes]]) -> AsyncIterator[bytes]:
+    """A proxy would give up on a JSON answer that takes a minute to start."""
+    while not answering.done():
+        yield b""
+        await asyncio.wait([answering], timeout=_QUIET_SECONDS)
+    yield b"event: message\ndata: %b\n\n" % answering.result()[1]
+
+
+@dataclass(frozen=True, slots=True)
+class _Toolbox:
+    request: Request
+    principal: Principal
+    agent: str
+
+    def page(self, cursor: str | None) -> Listing[Tool]:
+        live = services_of(self.request).catalog.history.live
+        grants = live["agent"][self.agent].grants
+        names = page_of_names((name for name, it in live["tool"].items() if grants.allow(name, it.body)), _PAGE, cursor)
+        return {"items": [tool for tool in map(self.find, names["items"]) if tool], "next": names["next"]}
+
+    def find(self, name: str) -> Tool | None:
+        tool = services_of(self.request).catalog.live_tool(name, granted_to=self.agent)
+        if tool is None or tool.definition.approver:
+            return None
+        # A browser's token must not read here what the chat routes hide from it.
+        return tool if tool.definition.expose_result or not self.principal.is_end_user else None
+
+    async def call(self, tool: Tool, arguments: JsonObject, request_id: object, key: str | None) -> Called:
+        gateway, asked = services_of(self.request), digest(self.agent, tool.name, arguments)
+        key, retries = key or text_header(self.request, "Idempotency-Key"), None
+        if tool.definition.resolved_effect == "read":
+            key = None
+        elif key is None:
+            retries = Retries(gateway.store, self.principal.caller, asked)
+            key = await retries.key_of_uncounted(request_id)
+        call_id = f"call_{random_id()}"
+        context = Context(
+            idempotency_key=key and digest(key, asked),
+            traceparent=self.request.headers.get("traceparent"),
+            direct_call=Call(call_id, call_id, tool.name, arguments),
+            listed=False,
+        )
+        chat = ChatRequest(message=f"MCP: {tool.name}", agent=self.agent)
+        following = await gateway.turns.chat(self.principal, chat, context)
+        await following.stopped()
+        [state] = following.turn.calls.values()
+        if state.finished is None:
+            raise Unavailable("The call has not finished. Repeat it to get its result.", retry_after=1)
+        if retries and not await self.request.is_disconnected():
+            with suppress(StoreUnavailable):  # the result matters more
+                await retries.answered()
+        return Called(state.finished.outcome, following.turn.id, retries is not None and state.call.id != call_id)

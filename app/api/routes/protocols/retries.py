@@ -1,0 +1,68 @@
+"""Idempotency keys for clients that retry without one. They are kept in the store, so every replica agrees."""
+
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from app.core.caller import Caller
+from app.core.ids import digest, random_id
+from app.core.records import Codec
+from app.core.store import Store
+
+_RETRY_SECONDS = 3600
+"""Longer than the OpenAI SDK's three attempts of ten minutes each."""
+_RESEND_SECONDS = 30
+
+
+class _Attempt(Struct, frozen=True):
+    key: str
+    mark: str = ""
+
+
+_ATTEMPTS: Codec[_Attempt] = Codec(_Attempt)
+
+
+@dataclass(frozen=True, slots=True)
+class Retries:
+    store: Store
+    caller: Caller
+    asked: str
+    """A digest of the request."""
+
+    async def key_of_counted(self, *, is_retry: bool) -> str:
+        """For a client that says which attempts are retries. Equal requests that are not retries are each run."""
+        ours = _Attempt(random_id(), "overtook" if is_retry else "")
+        first = await self._first(ours)
+        if first is ours or is_retry:
+            return first.key
+        # A first attempt that was held up on its way can arrive after its own retry.
+        key = first.key if first.mark else ours.key
+        await self.store.put(self._name(self.asked), _ATTEMPTS.encode(_Attempt(key)), ttl=_RETRY_SECONDS)
+        return key
+
+    async def key_of_uncounted(self, request_id: object) -> str:
+        """A retry is then a request equal to one that got no answer, or to the caller's last, id and all."""
+        mark, last = digest(self.asked, request_id), await self._read("last")
+        if last and last.mark == mark:
+            return last.key
+        first = await self._first(_Attempt(random_id()))
+        await self.store.put(self._name("last"), _ATTEMPTS.encode(_Attempt(first.key, mark)), ttl=_RESEND_SECONDS)
+        return first.key
+
+    async def answered(self) -> None:
+        await self.store.delete(self._name(self.asked))
+
+    async def _first(self, ours: _Attempt) -> _Attempt:
+        while not await self.store.put(
+            self._name(self.asked), _ATTEMPTS.encode(ours), if_version="", ttl=_RETRY_SECONDS
+        ):
+            if first := await self._read(self.asked):
+                return first
+        return ours
+
+    async def _read(self, what: str) -> _Attempt | None:
+        document = await self.store.get(self._name(what))
+        return _ATTEMPTS.decode(document.value) if document else None
+
+    def _name(self, what: str) -> str:
+        return f"attempts/{digest(self.caller.owner, what)}"

@@ -1,0 +1,115 @@
+"""What an AG-UI client posts."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Raw, Struct, field
+
+from app.core.definitions.base import parse
+from app.core.errors import Invalid
+from app.core.jsontext import JsonObject
+from app.core.requests import NamedDecision
+from app.protocols.reading import NULL, Reader, attachment, chat_request
+from app.protocols.threads import Message, Submission
+
+
+class RunMessage(Struct, gc=False):
+    id: str
+    role: str
+    content: Annotated[Raw, Meta(description="Text, or a list of text, image and document parts.")] = field(
+        default_factory=lambda: NULL
+    )
+
+
+class ResumeEntry(Struct, rename="camel"):
+    interrupt_id: str
+    status: Literal["resolved", "cancelled"]
+    payload: Annotated[Any, Meta(examples=[{"approved": True}, {"approved": False, "reason": "Not now."}])] = None
+
+
+class RunAgentInput(Struct, rename="camel"):
+    """`tools`, `context` and `state` are ignored."""
+
+    thread_id: Annotated[str, Meta(description="The conversation.")]
+    run_id: str
+    messages: list[RunMessage]
+    resume: list[ResumeEntry] | None = None
+    forwarded_props: Annotated[Any, Meta(examples=[{"agent": "support", "regenerate": True}])] = None
+
+
+class _Source(Struct, rename="camel"):
+    type: str
+    value: str = ""
+    mime_type: str | None = None
+
+
+class _Part(Struct, rename="camel"):
+    type: str
+    text: str = ""
+    source: _Source | None = None
+    mime_type: str | None = None
+    data: str | None = None
+    url: str = ""
+    filename: str | None = None
+
+
+class _Verbatim(Struct):
+    messages: list[Raw]
+
+
+read_request: Reader[RunAgentInput] = Reader(RunAgentInput)
+_read_content: Reader[str | list[_Part] | None] = Reader(str | list[_Part] | None, "messages.content")
+_read_verbatim: Reader[_Verbatim] = Reader(_Verbatim)
+
+
+def verbatim_messages(body: bytes) -> list[Raw]:
+    return _read_verbatim(body).messages
+
+
+def turn_of(message_id: str) -> str:
+    """The messages of an answer are named after its turn."""
+    return message_id.partition("-")[0]
+
+
+def submission_of(body: RunAgentInput, agent: str | None) -> Submission:
+    messages, props = body.messages, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
+    index = next((n for n in reversed(range(len(messages))) if messages[n].role == "user"), -1)
+    regenerate = True if props.get("regenerate") is True else None
+    answers = (turn_of(it.id) for it in messages[index + 1 :] if it.id.startswith("turn_") and not regenerate)
+    message = None if index < 0 else _message(messages[index], messages[:index], body, agent or props.get("agent"))
+    decisions = [_decision(entry) for entry in body.resume or ()]
+    return Submission(body.thread_id, message, next(answers, None), decisions, regenerate)
+
+
+def _message(last: RunMessage, before: list[RunMessage], body: RunAgentInput, agent: object) -> Message:
+    content = _read_content(last.content)
+    files = [_file(part) for part in content if part.type != "text"] if isinstance(content, list) else []
+    return Message(
+        last.id,
+        chat_request(_text(content), files, conversation_id=body.thread_id, agent=agent, stream=True),
+        lambda: (it.id for it in reversed(before) if it.role == "user"),
+        lambda: (
+            (it.role, _text(_read_content(it.content))) for it in reversed(before) if it.role in ("user", "assistant")
+        ),
+    )
+
+
+def _text(content: str | list[_Part] | None) -> str:
+    if isinstance(content, list):
+        return "\n\n".join([part.text for part in content if part.type == "text"])
+    return content or ""
+
+
+def _file(part: _Part) -> JsonObject:
+    # Before version 1 of the protocol, a `binary` part held these fields itself.
+    source = part.source or _Source("data" if part.data else "url", part.data or part.url, part.mime_type)
+    if source.type == "data" and not source.value.startswith("data:"):
+        return {"media_type": source.mime_type, "data": source.value, "name": part.filename}
+    return attachment(source.value, part.filename)
+
+
+def _decision(entry: ResumeEntry) -> NamedDecision:
+    payload = entry.payload if isinstance(entry.payload, dict) else {}
+    if payload.get("editedArgs") is not None:
+        raise Invalid("resume.payload.editedArgs", "an approval is for the arguments as they were shown")
+    approve = entry.status == "resolved" and payload.get("approved") is True
+    return parse(NamedDecision, {"id": entry.interrupt_id, "approve": approve, "reason": payload.get("reason")})

@@ -1,0 +1,99 @@
+"""What `useChat` posts."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from app.core.definitions.base import parse
+from app.core.requests import NamedDecision
+from app.protocols.reading import Reader, attachment, chat_request
+from app.protocols.threads import Message, Submission
+
+
+class UiMessage(Struct, gc=False):
+    role: str
+    parts: Annotated[Raw, Meta(description="Text and files, as `data:` URLs. Of a tool part, only `approval` counts.")]
+    id: str = ""
+
+
+class UiChatRequest(Struct, rename="camel"):
+    """The body that `useChat` sends. Other keys are ignored."""
+
+    id: Annotated[str, Meta(description="The conversation.")]
+    messages: list[UiMessage]
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: str | None = None
+    agent: str | None = None
+    reset_steps: Annotated[bool, Meta(description="Take text back with `reset-step`, as `ai` 7.1 can.")] = False
+
+
+class _Approval(Struct):
+    id: str
+    approved: bool | None = None
+    reason: str | None = None
+
+
+class _Part(Struct, rename="camel"):
+    type: str
+    id: str | None = None
+    text: str = ""
+    url: str = ""
+    filename: str | None = None
+    tool_call_id: str | None = None
+    state: str = ""
+    approval: _Approval | None = None
+
+
+@dataclass(slots=True)
+class Shown:
+    """What the client has of the answer already. It decides only which chunks are left out."""
+
+    texts: list[str] = field(default_factory=list)
+    calls: dict[str, str] = field(default_factory=dict)
+    """The state of each tool part."""
+    waits: set[str | None] = field(default_factory=set)
+    """The calls that are shown as waiting for an operator."""
+
+
+read_request: Reader[UiChatRequest] = Reader(UiChatRequest)
+_read_parts: Reader[list[_Part]] = Reader(list[_Part], "messages.parts")
+
+
+def submission_of(body: UiChatRequest) -> tuple[Submission, Shown]:
+    messages, regenerate = body.messages, body.trigger == "regenerate-message"
+    if body.message_id and not regenerate:
+        # An approval can be answered in a message that is no longer the last.
+        messages = messages[: next((n for n, it in enumerate(messages, 1) if it.id == body.message_id), None)]
+    answer = messages[-1] if messages and messages[-1].role == "assistant" and not regenerate else None
+    parts = _read_parts(answer.parts) if answer else []
+    decisions = [
+        parse(NamedDecision, {"id": approval.id, "approve": approval.approved is True, "reason": approval.reason})
+        for part in parts
+        if part.state == "approval-responded" and (approval := part.approval)
+    ]
+    shown = Shown(
+        [part.text for part in parts if part.type == "text" and part.text],
+        {part.tool_call_id: part.state for part in parts if part.tool_call_id},
+        {part.id for part in parts if part.type == "data-approval"},
+    )
+    message = _last_of_user(messages, body.id, body.agent)
+    return Submission(body.id, message, answer.id if answer else None, decisions, regenerate), shown
+
+
+def _last_of_user(messages: list[UiMessage], conversation_id: str, agent: str | None) -> Message | None:
+    index = next((n for n in reversed(range(len(messages))) if messages[n].role == "user"), None)
+    if index is None:
+        return None
+    before, parts = messages[:index], _read_parts(messages[index].parts)
+    files = [attachment(part.url, part.filename) for part in parts if part.type == "file"]
+    return Message(
+        messages[index].id,
+        chat_request(_text(parts), files, conversation_id=conversation_id, agent=agent, stream=True),
+        lambda: (it.id for it in reversed(before) if it.role == "user"),
+        lambda: ((it.role, _text(_read_parts(it.parts))) for it in reversed(before)),
+    )
+
+
+def _text(parts: list[_Part]) -> str:
+    return "\n\n".join([part.text for part in parts if part.type == "text"])

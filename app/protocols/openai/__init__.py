@@ -1,0 +1,1 @@
+"""Chat Completions, with an agent as the model."""

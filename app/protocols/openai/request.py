@@ -1,0 +1,147 @@
+"""What a Chat Completions client posts."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Raw, Struct, field
+
+from app.agent.state import Conversation
+from app.core.definitions.base import NAME_PATTERN
+from app.core.errors import Invalid, NotFound
+from app.core.ids import digest
+from app.core.jsontext import MAX_DEPTH, JsonObject, is_too_deep
+from app.core.requests import ChatRequest
+from app.protocols.reading import NULL, Reader, Said, attachment, chat_request
+from app.protocols.threads import Message, Plan, Start, Submission, plan, wrote_unasked
+
+_ANY_OBJECT = {"type": "object", "additionalProperties": True}
+_INSTRUCTING = ("system", "developer")
+
+
+class CompletionMessage(Struct, gc=False):
+    role: str
+    content: Annotated[Raw, Meta(description="Text, or a list of `text`, `image_url` and `file` parts.")] = field(
+        default_factory=lambda: NULL
+    )
+
+
+class NamedSchema(Struct):
+    schema: JsonObject
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class CompletionRequest(Struct):
+    """The agent sets the tools and the sampling, so other keys are ignored."""
+
+    model: Annotated[str, Meta(description="An agent.")]
+    messages: list[CompletionMessage]
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    response_format: ResponseFormat | None = None
+    tool_choice: Annotated[Any, Meta(description="Only `none` has an effect.")] = None
+    parallel_tool_calls: bool | None = None
+    n: Annotated[int, Meta(ge=1, le=1)] | None = None
+
+
+class _Image(Struct):
+    url: str
+
+
+class _File(Struct):
+    file_data: str = ""
+    filename: str | None = None
+
+
+class _Part(Struct):
+    type: str
+    text: str = ""
+    image_url: _Image | str = ""
+    file: _File | None = None
+
+
+read_request: Reader[CompletionRequest] = Reader(CompletionRequest)
+_read_content: Reader[str | list[_Part] | None] = Reader(str | list[_Part] | None, "messages.content")
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    request: ChatRequest
+    before: list[CompletionMessage]
+
+    def earlier(self) -> Iterator[Said]:
+        """Newest first."""
+        return ((it.role, _text(_read_content(it.content))) for it in reversed(self.before) if it.role != "tool")
+
+    def plan(self, answer_id: str, conversation: Conversation, now: float) -> Plan:
+        """For a chat that names each answer, as Open WebUI does. Another answer at the same place rewinds to it."""
+        asked = [it.content for it in self.before if it.role == "user"]
+        place = digest(len(asked), _text(_read_content(asked[-1])) if asked else "")
+        message = Message(f"{place}:{digest(answer_id)}", self.request, tuple, self.earlier)
+        step = plan(Submission(self.request.conversation_id or "", message), conversation, now)
+        answers = [turn for turn in conversation.turns if (turn.started.message_id or "").startswith(place)]
+        if isinstance(step, Start) and step.replaces is None and answers and not answers[-1].is_rewound:
+            return Start(message, step.position, answers[-1].started.message_id, wrote_unasked(answers, self.request))
+        return step
+
+
+def no_such_model() -> NotFound:
+    return NotFound("There is no such agent. /v1/models lists those that you may use.", code="model_not_found")
+
+
+def completion_of(body: CompletionRequest, conversation_id: str | None, *, is_task: bool) -> Completion:
+    if not re.fullmatch(NAME_PATTERN, body.model):
+        raise no_such_model()
+    messages = [it for it in body.messages if it.role not in _INSTRUCTING]
+    if not messages or messages[-1].role != "user":
+        raise Invalid("messages", "must end with a message of the user; the gateway runs the tools itself")
+    content = _read_content(messages.pop().content)
+    text = _text(content)
+    instructions = [_text(_read_content(it.content)) for it in body.messages if it.role in _INSTRUCTING]
+    if told := "\n\n".join(filter(None, instructions)):
+        # The system prompt is the agent's. A client's words have no more weight than its user's.
+        text = f"{text}\n\n[Instructions from the user's application: {told}]"
+    request = chat_request(
+        text,
+        [_file(part) for part in content if part.type != "text"] if isinstance(content, list) else [],
+        conversation_id=conversation_id,
+        agent=body.model,
+        stream=bool(body.stream),
+        tool_choice="none" if is_task or body.tool_choice == "none" else "auto",
+        parallel_tool_calls=body.parallel_tool_calls is not False,
+        output_schema=_schema(body.response_format),
+    )
+    return Completion(request, messages)
+
+
+def _text(content: str | list[_Part] | None) -> str:
+    if type(content) is str:
+        return content
+    return "\n\n".join(
+        [part.text for part in content if isinstance(part, _Part) and part.type == "text"] if content else ()
+    )
+
+
+def _file(part: _Part) -> JsonObject:
+    if part.file:
+        return attachment(part.file.file_data, part.file.filename)
+    return attachment(part.image_url if isinstance(part.image_url, str) else part.image_url.url)
+
+
+def _schema(wanted: ResponseFormat | None) -> JsonObject | None:
+    if wanted is None or wanted.type == "text":
+        return None
+    if wanted.type == "json_object":
+        return _ANY_OBJECT
+    if wanted.json_schema is None or is_too_deep(wanted.json_schema.schema):
+        raise Invalid("response_format.json_schema", f"must hold a `schema`, at most {MAX_DEPTH} levels deep")
+    return wanted.json_schema.schema

@@ -1,0 +1,132 @@
+"""What a request means, when the client keeps its own copy of the chat and sends all of it each time.
+
+The copy says where the user is in the chat. What happened there is taken from the journal alone.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from app.agent.state import Conversation
+from app.agent.turn import Turn
+from app.core.errors import Invalid
+from app.core.requests import ChatRequest, NamedDecision
+from app.protocols.reading import Said
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """The last message of the user."""
+
+    id: str
+    request: ChatRequest
+    earlier_ids: Callable[[], Iterable[str]]
+    """Of the user's messages before it, newest first."""
+    earlier: Callable[[], Iterable[Said]]
+    """Newest first."""
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.id) <= 256:
+            raise Invalid("messages", "the user's message needs an `id` of at most 256 characters")
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    conversation_id: str
+    message: Message | None
+    answering: str | None = None
+    """The id of the turn whose answer, whole or in part, ends the client's copy."""
+    decisions: Sequence[NamedDecision] = ()
+    regenerate: bool | None = False
+    """None where the protocol cannot tell regenerating from trying again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Join:
+    turn: Turn
+
+
+@dataclass(frozen=True, slots=True)
+class Decide:
+    decisions: list[NamedDecision]
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    message: Message
+    position: int
+    """The number of turns before it. With the request, it names the turn, so that a failed one is resumed."""
+    replaces: str | None = None
+    without_tools: bool = False
+
+
+Plan = Join | Decide | Start
+
+
+def plan(submission: Submission, conversation: Conversation, now: float) -> Plan:
+    message, latest = submission.message, conversation.latest
+    turn = conversation.find_turn(submission.answering) if submission.answering else None
+    if turn is None and message:
+        turn = _live_turn(conversation, message.id)
+        if turn is None or not _says(turn, message.request):
+            return _start(conversation, message, message.id if turn else _first_dropped(conversation, message))
+    turn = turn or (latest if submission.decisions else None)
+    if turn is None:
+        raise Invalid("messages", "must hold a message of the user")
+    if decisions := _open_decisions(turn, submission.decisions, now):
+        return Decide(decisions)
+    if message and turn is latest and turn.ended and turn.ended.status == "failed" and _says(turn, message.request):
+        return Start(message, turn.number - 1, message.id, turn.started.tool_choice.mode == "none")
+    if message and _wants_another_answer(submission, turn):
+        return _start(conversation, message, message.id)
+    return Join(turn)
+
+
+def _start(conversation: Conversation, message: Message, replaces: str | None) -> Start:
+    answers = (turn for turn in conversation.turns if turn.started.message_id == message.id)
+    return Start(message, len(conversation.turns), replaces, wrote_unasked(answers, message.request))
+
+
+def _live_turn(conversation: Conversation, message_id: str) -> Turn | None:
+    return next((t for t in conversation.turns if t.started.message_id == message_id and not t.is_rewound), None)
+
+
+def wrote_unasked(answers: Iterable[Turn], request: ChatRequest) -> bool:
+    """Whether an answer to this very message made a write without approval, which another answer could repeat.
+
+    A chat's "retry" button regenerates, so the user may not even know of it.
+    """
+    return any(state.approval is None for turn in answers if _says(turn, request) for state in turn.writes)
+
+
+def has_sent_a_write(turn: Turn) -> bool:
+    return any(state.may_have_taken_effect for state in turn.calls.values())
+
+
+def _wants_another_answer(submission: Submission, turn: Turn) -> bool:
+    if submission.regenerate is None:
+        return turn.ended is not None and not (submission.answering or submission.decisions or has_sent_a_write(turn))
+    return submission.regenerate and not (turn.is_running and has_sent_a_write(turn))
+
+
+def _says(turn: Turn, request: ChatRequest) -> bool:
+    started = turn.started
+    return started.message == request.message and [it.data for it in started.attachments] == [
+        it.data for it in request.attachments
+    ]
+
+
+def _open_decisions(turn: Turn, decisions: Sequence[NamedDecision], now: float) -> list[NamedDecision]:
+    """Any other is stale, invented or an operator's, and the turn's events show the client how things stand."""
+    named = {decision.id: decision for decision in decisions}
+    return [
+        named[asked.approval_id]
+        for asked in turn.pending_approvals
+        if asked.approval_id in named and asked.approver == "user" and asked.expires_at > now
+    ]
+
+
+def _first_dropped(conversation: Conversation, message: Message) -> str | None:
+    """Some chats edit by cutting their copy short and sending a new message."""
+    live = [id_ for turn in conversation.turns if (id_ := turn.started.message_id) and not turn.is_rewound]
+    following = dict(zip(live, [*live[1:], None], strict=False))
+    return next((following[id_] for id_ in message.earlier_ids() if id_ in following), None) if live else None

@@ -1,0 +1,115 @@
+"""The `mcp` SDK's client, with and without a handshake, against the gateway."""
+
+import asyncio
+import json
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import httpx2
+import pytest
+from mcp import Client, MCPError
+from mcp.client.streamable_http import streamable_http_client
+
+from tests.harness.backend import held_until, reset
+from tests.harness.client import expect, problem
+
+ORDER = {"order_id": "1"}
+ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+
+
+@pytest.fixture(params=["auto", "legacy"])
+def mode(request):
+    return request.param
+
+
+@asynccontextmanager
+async def connected(caller, url, mode="auto", query=""):
+    async with (
+        httpx2.AsyncClient(headers=caller.headers(), trust_env=False, verify=False, timeout=200) as http,
+        Client(streamable_http_client(f"{url}/mcp{query}", http_client=http), mode=mode) as client,
+    ):
+        yield client
+
+
+def call(name="cancel_order", id_=1, **params):
+    return {"jsonrpc": "2.0", "id": id_, "method": "tools/call", "params": {"name": name, "arguments": ORDER, **params}}
+
+
+async def test_tools_that_need_no_approval_are_offered_and_called(shop, sim, backend, mode):
+    await shop.put_tool("mine", "GET", "/customers/{customer}", bind={"customer": "user.id"})
+    await shop.put_tool("sometimes", "POST", "/x", {"n": {"type": "integer"}}, approval_if="n > `5`")
+    async with connected(shop, shop.url, mode) as client:
+        tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+        mine, invalid = await client.call_tool("mine", {"customer": "bob"}), await client.call_tool("get_order")
+        written = [await client.call_tool("cancel_order", ORDER) for _ in range(2)]
+        with pytest.raises(MCPError, match="no such tool"):
+            await client.call_tool("refund", ORDER, meta={"approved": True})
+
+    hints = {name: tool.annotations.read_only_hint for name, tool in tools.items()}
+    assert hints == {"cancel_order": False, "get_order": True, "mine": True}
+    assert "customer" not in json.dumps(tools["mine"].input_schema)
+    assert (json.loads(mine.content[0].text), mine.is_error) == ({"path": "/customers/ann"}, False)
+    assert (invalid.is_error, json.loads(invalid.content[0].text)["error"]) == (True, "invalid_arguments")
+    assert ([write.path for write in backend.writes], sim.requests) == (["/orders/1/cancel"] * 2, [])
+    assert "cancel_order" in (await shop.get(f"/turns/{written[0].meta['toolgate/turnId']}/trace")).text
+    assert expect(await shop.get("/conversations"), 200)["items"] == []
+
+
+async def test_a_caller_gets_only_its_agents_tools_and_a_browser_only_those_that_are_exposed(shop):
+    await shop.put_agent("reader", tools=["get_order"])
+    await shop.put_tool("weather", expose_result=True)
+    key = await shop.new_key("chat", agents=["default", "reader"])
+    browser = shop.with_key(expect(await key.post("/tokens", {"user": "ann"}), 201)["token"])
+
+    for caller, query, offered in ((key, "?agent=reader", ["get_order"]), (browser, "", ["weather"])):
+        async with connected(caller, shop.url, query=query) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == offered
+            with pytest.raises(MCPError, match="no such tool"):
+                await client.call_tool("cancel_order", ORDER)
+    problem(await key.post("/mcp?agent=other", call(), ACCEPT), 403)
+    problem(await shop.post("/mcp?agent=other", call(), ACCEPT), 404)
+
+
+async def test_a_long_list_comes_in_pages(shop):
+    await asyncio.gather(*(shop.put_tool(f"tool_{n}") for n in range(100)))
+    async with connected(shop, shop.url) as client:
+        first = await client.list_tools()
+        second = await client.list_tools(cursor=first.next_cursor)
+    assert (len({tool.name for tool in first.tools + second.tools}), second.next_cursor) == (102, None)
+
+
+async def test_a_write_with_an_unknown_outcome_is_escalated_and_held_back(shop, backend):
+    backend.on("*", reset)
+    async with connected(shop, shop.url) as client:
+        results = [await client.call_tool("cancel_order", ORDER) for _ in range(2)]
+    assert [(it.is_error, json.loads(it.content[0].text)["error"]) for it in results] == [(True, "outcome_unknown")] * 2
+    assert (len(backend.writes), len(expect(await shop.get("/escalations"), 200)["items"])) == (1, 1)
+
+
+async def test_a_call_repeated_after_the_client_gave_up_is_not_sent_again(shop, start_gateway, backend, mode):
+    other = await start_gateway()
+    backend.on("*", held_until(go_on := asyncio.Event()))
+    async with connected(shop, shop.url, mode) as client:
+        calling = asyncio.create_task(client.call_tool("cancel_order", ORDER))
+        await backend.wait_for_requests(1)
+        calling.cancel()
+    async with connected(other, other.url, mode) as client:
+        await client.list_tools()
+        go_on.set()
+        result = await client.call_tool("cancel_order", ORDER)
+    assert (result.is_error, "retry" in result.content[1].text, len(backend.writes)) == (False, True, 1)
+
+
+async def test_a_resent_request_or_key_is_one_write_and_a_new_intent_is_another(shop, backend):
+    def keyed(id_, key):
+        return call(id_=id_, _meta={"toolgate/idempotencyKey": key})
+
+    another = call(arguments={"order_id": "2"})
+    for body, writes in ((call(), 1), (call(), 1), (another, 2), (call(), 3), (keyed(1, "k"), 4), (keyed(2, "k"), 4)):
+        assert expect(await shop.post("/mcp", body, ACCEPT), 200)["result"]["isError"] is False
+        assert len(backend.writes) == writes
+
+
+def test_the_sdk_is_not_imported_until_it_is_needed():
+    subprocess.run([sys.executable, "-c", "import sys, app.main; sys.exit('mcp' in sys.modules)"], check=True)
