@@ -1,0 +1,1 @@
+"""What a turn costs: beside other frameworks, and through each of Toolgate's interfaces."""

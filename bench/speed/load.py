@@ -1,0 +1,186 @@
+"""How one replica behaves under load: added latency, stalls, open streams, a long soak, and its start."""
+
+import argparse
+import asyncio
+import random
+import statistics
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+import psutil
+import redis
+import uvloop
+
+from bench.speed import shop
+from bench.speed.filling import extra_tools
+from bench.speed.rig import Rig, measure, peak_rss_mb, print_table, rigged, sample
+from bench.speed.users import Scenario
+
+STREAM = Scenario(stream=True)
+
+
+@asynccontextmanager
+async def arrivals(per_second: float, work: Callable[[int], Awaitable[object]]) -> AsyncIterator[None]:
+    """Starts `work` at random moments, whether or not earlier ones have ended."""
+
+    async def arrive() -> None:
+        pace, due, number = random.Random(1), time.perf_counter(), 0
+        while True:
+            due, number = due + pace.expovariate(per_second), number + 1
+            await asyncio.sleep(due - time.perf_counter())
+            tasks.create_task(work(number))
+
+    async with asyncio.TaskGroup() as tasks:
+        source = tasks.create_task(arrive())
+        yield
+        source.cancel()
+
+
+async def half_capacity() -> float:
+    return (await sample(STREAM))["turns_per_s"] / 2
+
+
+async def first_token() -> None:
+    """One model step, so that only the gateway stands between the two measurements."""
+    rate = await half_capacity()
+    results = [{"role": "user", "content": f"Summarise {shop.nonce('GET', '/')}"}]
+    direct = {"model": shop.MODEL, "stream": True, "messages": results, "tools": [{"name": n} for n in shop.TOOLS]}
+    async with rigged(STREAM) as rig:
+        await measure(rig)
+
+        async def seconds_to(marker: bytes, url: str, body: object) -> float:
+            started = time.perf_counter()
+            async with rig.client.post(url, json=body, headers=rig.user(0).headers) as response:
+                await response.content.readuntil(marker)
+                elapsed = time.perf_counter() - started
+                await response.read()
+            return elapsed * 1000
+
+        through, beside = [], []
+        async with arrivals(rate, lambda number: rig.user(number).turn()):
+            for _ in range(300):
+                through.append(
+                    await seconds_to(b"text.delta", "/chat", {"message": results[0]["content"], "stream": True})
+                )
+                beside.append(await seconds_to(b"text_delta", f"{rig.upstream}/v1/messages", direct))
+                await asyncio.sleep(0.01)
+    medians = [statistics.median(through), statistics.median(beside)]
+    titles = ["load, turns/s", "first token through the gateway, ms", "from the model directly", "added"]
+    print_table(titles, [[round(rate), *medians, medians[0] - medians[1]]])
+
+
+def _document(operations: int) -> dict[str, object]:
+    paths = {
+        f"/imported/{name}": {
+            "post": {
+                "operationId": name,
+                "description": tool["description"],
+                "requestBody": {"content": {"application/json": {"schema": tool["input_schema"]}}},
+            }
+        }
+        for name, tool in extra_tools(operations, "imported").items()
+    }
+    return {"openapi": "3.1.0", "info": {"title": "Many", "version": "1"}, "paths": paths}
+
+
+async def _compact(rig: Rig) -> None:
+    agent = {"tools": list(shop.TOOLS), "max_context_tokens": 100_000}
+    await rig.admin("PUT", "/agents/long", agent)
+    while "toolgate_compactions_total{" not in await rig.admin("GET", "/metrics"):
+        for _ in range(20):
+            await rig.admin(
+                "POST", "/chat", {"message": "Please find order 1.", "conversation_id": "c", "agent": "long"}
+            )
+
+
+async def stalls() -> None:
+    """The longest wait for /healthz, which does nothing, while the gateway does each job."""
+    rate, rows = await half_capacity(), []
+    async with rigged(replace(STREAM, tools=5000, stored_conversations=10**6)) as rig:
+        await measure(rig)
+        document = _document(1000)
+        jobs: dict[str, Callable[[], Awaitable[object]]] = {
+            "nothing": lambda: asyncio.sleep(2),
+            "first search of 5,000 tools": lambda: rig.admin("GET", "/tools/search?q=export+a+ledger"),
+            "lint of 5,000 tools": lambda: rig.admin("GET", "/agents/default/lint"),
+            "import of 1,000 operations": lambda: rig.admin("POST", "/backends/shop/import", document),
+            "a conversation up to its compaction": lambda: _compact(rig),
+            **{
+                f"GET {path}": lambda path=path: rig.admin("GET", path)
+                for path in (
+                    "/metrics",
+                    "/tools?limit=1000",
+                    "/conversations",
+                    "/approvals",
+                    "/escalations",
+                    "/releases",
+                )
+            },
+        }
+        async with arrivals(rate, lambda number: rig.user(number).turn()):
+            for name, job in jobs.items():
+                started, running, waits = time.perf_counter(), asyncio.ensure_future(job()), []
+                while not running.done():
+                    asked = time.perf_counter()
+                    await rig.admin("GET", "/healthz")
+                    waits.append(time.perf_counter() - asked)
+                    await asyncio.wait([running], timeout=0.01)
+                await running
+                rows.append([name, round((time.perf_counter() - started) * 1000), round(max(waits) * 1000)])
+    print_table([f"beside {rate:.0f} turns/s", "takes, ms", "longest stall, ms"], rows)
+
+
+async def streams() -> None:
+    """Streams start over ten seconds, and each model reply takes fifteen."""
+    async with rigged(replace(STREAM, delay=15)) as rig:
+
+        async def later(number: int) -> None:
+            await asyncio.sleep(number / 500)
+            await rig.user(number).turn()
+
+        turns = asyncio.gather(*map(later, range(5000)))
+        await asyncio.sleep(14)
+        gauge = 'toolgate_turns_in_flight{agent="default"} '
+        open_now = (await rig.admin("GET", "/metrics")).partition(gauge)[2].split()[0]
+        await turns
+        print_table(["open streams", "peak RSS MB"], [[round(float(open_now)), round(peak_rss_mb(rig.pid))]])
+
+
+async def soak() -> None:
+    """Each turn has a user of its own, and half are streamed."""
+    rows = []
+    async with rigged(STREAM) as rig:
+        process, server = psutil.Process(rig.pid), redis.Redis.from_url(rig.redis_url)
+
+        async def talk(numbers: range) -> None:
+            for number in numbers:
+                await replace(rig.user(number), scenario=Scenario(stream=number % 2 == 0)).turn()
+
+        for done in range(0, 200_000, 25_000):
+            await asyncio.gather(*(talk(range(done + n, done + 25_000, 32)) for n in range(32)))
+            tasks = (await rig.admin("GET", "/metrics")).partition("\ntoolgate_tasks ")[2].split()[0]
+            stored = server.info("memory")["used_memory"] // (done + 25_000)
+            rows.append([done + 25_000, process.memory_info().rss // 2**20, tasks, process.num_fds(), stored])
+    print_table(["turns", "RSS MB", "tasks", "open files", "Redis bytes/turn"], rows)
+
+
+async def start() -> None:
+    rows = []
+    for model in ("anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol"):
+        seconds = []
+        for _ in range(3):
+            async with rigged(Scenario(model=model)) as rig:
+                seconds.append(rig.seconds_to_ready)
+        rows.append([model, statistics.median(seconds)])
+    print_table(["default model", "seconds from the command to ready"], rows)
+
+
+CHECKS = {check.__name__.replace("_", "-"): check for check in (first_token, stalls, streams, soak, start)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--checks", nargs="+", choices=CHECKS, default=list(CHECKS))
+    for check in parser.parse_args().checks:
+        uvloop.run(CHECKS[check]())
