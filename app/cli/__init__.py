@@ -1,5 +1,8 @@
 """The `toolgate` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
+import io
+import sys
+
 import typer
 
 from app.cli import chatting, checking, demo, files, importing, keys, releases, serving, tools
@@ -18,6 +21,8 @@ for module in (serving, demo, chatting, files, importing, checking, tools, relea
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal that lacks a character still gets the rest
     try:
         cli()
     except (StartupError, CommandFailed) as error:

@@ -114,25 +114,34 @@ def _import(
         if settings:
             if kind == "http" and not dry_run:
                 run(dry_run=True, stage=stage)
-            api.call("POST", "/registry/apply", {"backends": {name: old | settings}}, dry_run=dry_run, stage=stage)
+            moved = api.call(
+                "POST", "/registry/apply", {"backends": {name: old | settings}}, dry_run=dry_run, stage=stage
+            )
+            if moved["changes"]:
+                note = "would change; this dry run uses the present ones" if dry_run else "have changed"
+                say(f"The backend's settings {note}: {', '.join(moved['changes'][0]['fields'])}.", aside=True)
         return run(dry_run=dry_run, stage=stage)
     if api.find(path, stage=True):
         raise CommandFailed(f"The backend {name} is only staged. Add --stage, or publish it first.")
     if "base_url" not in settings:
         raise CommandFailed(f"There is no backend {name} yet. Give --base-url to create it.")
-    # Staged, where no turn can reach it, so that it goes live together with its tools or not at all.
-    api.call("POST", "/backends", {"name": name, "kind": kind, **settings}, stage=True)
-    is_kept = False
+    return _import_anew(api, {"name": name, "kind": kind, **settings}, run, dry_run, stage)
+
+
+def _import_anew(api: "Client", backend: dict[str, Any], run: Callable[..., Any], dry_run: bool, stage: bool) -> Any:
+    """The backend is staged, to go live together with its tools. Only a published MCP server can be asked, though."""
+    name, is_staged, is_kept = backend["name"], backend["kind"] == "http", False
+    api.call("POST", "/backends", backend, stage=is_staged)
     try:
-        report = run(dry_run=dry_run, stage=True)
-        if not (stage or dry_run):
+        report = run(dry_run=dry_run, stage=stage or is_staged)
+        if is_staged and not (stage or dry_run):
             report["release"] = api.call("POST", "/releases", {"note": f"Import into {name}"}, backend=name)["release"]
         is_kept = not dry_run
         return report
     finally:
         if not is_kept:
             with suppress(CommandFailed):
-                api.call("DELETE", "/releases/staged", backend=name)
+                api.call("DELETE", "/releases/staged" if is_staged else f"/backends/{name}", backend=name)
 
 
 def _offer(api: "Client", agent: str, pattern: str, stage: bool) -> None:

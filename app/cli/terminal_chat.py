@@ -85,8 +85,8 @@ class TerminalChat:
         return {"id": approval["id"], "approve": sys.stdin.readline().strip().lower() in ("y", "yes")}
 
     def _follow(self, path: str | None, body: JsonObject | None) -> JsonObject:
-        """Posts to `path`, if any, and then follows the turn until it ends or pauses. The post is never repeated."""
-        failures = 0
+        """Posts to `path`, if any, and then follows the turn until it ends or pauses."""
+        failures, seen_before = 0, self._last_event
         while True:
             try:
                 if turn := self._read_events(path, body):
@@ -95,7 +95,9 @@ class TerminalChat:
             except Unreachable:
                 if not self._has_started or (failures := failures + 1) > _RECONNECTIONS:
                     raise
-            path = body = None
+            # Decisions may not have arrived, and are safe to send again. A message is not.
+            if path == "/chat" or self._last_event != seen_before:
+                path = body = None
             time.sleep(1)
 
     def _read_events(self, path: str | None, body: JsonObject | None) -> JsonObject | None:

@@ -204,4 +204,6 @@ def _transcript(messages: Sequence[Message]) -> Transcript:
 
 def _total(used: Sequence[Usage]) -> JsonObject:
     columns: dict[str, list[Any]] = {name: [getattr(usage, name) for usage in used] for name in Usage.__struct_fields__}
-    return {name: None if None in column else round(sum(column), 8) for name, column in columns.items()}
+    costs = columns.pop("cost_usd")
+    cost = round(sum(costs), 8) if costs and None not in costs else None
+    return {name: sum(column) for name, column in columns.items()} | {"cost_usd": cost}

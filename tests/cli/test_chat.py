@@ -1,10 +1,12 @@
 import asyncio
 import signal
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.harness.client import eventually, expect
 from tests.harness.gateway import ADMIN_KEY, TOOLGATE
+from tests.harness.proxy import Proxy
 from tests.simulator import Call, Fail, Reply
 
 CANCEL = Call("cancel_order", {"order_id": "7"})
@@ -38,6 +40,19 @@ async def test_it_waits_for_an_operator(toolgate, shop, sim):
 
     await shop.post(f"/approvals/{(await eventually(pending))[0]['id']}", {"approve": True})
     assert (await chat).out == "One moment.\nDone.\n"
+
+
+async def test_after_a_dropped_connection_it_follows_the_same_turn(toolgate, shop, sim, backend):
+    await shop.put_tool("cancel_order", "POST", "/orders/{order_id}/cancel")
+    async with Proxy(urlsplit(shop.url).port) as proxy:
+        lost = proxy.cut_before(b"/approvals")
+        backend.on("*", lambda _: proxy.cut() or {})
+        sim.script(CANCEL, "Done.")
+        ran = await toolgate("chat", "Cancel it", "--url", f"http://127.0.0.1:{proxy.port}", typed="y\n")
+    assert ran.out == "Done.\n"
+    assert len(backend.writes) == 1
+    assert lost.is_set()
+    assert proxy.requests.count(b"POST /chat") == 1
 
 
 async def test_a_failed_turn_is_one_line(toolgate, shop, sim):

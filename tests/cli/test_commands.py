@@ -160,7 +160,9 @@ async def test_an_import_that_is_dry_or_fails_leaves_nothing_behind(toolgate, ga
     assert expect(await gateway.get("/backends/pets"), 200)["base_url"] == "http://pets.test"
 
 
-async def test_an_import_without_a_document_asks_an_mcp_server(toolgate):
+async def test_an_import_without_a_document_asks_an_mcp_server(toolgate, gateway):
     async with Warehouse().running() as server:
+        await toolgate("import", "depot", "--base-url", server.url, "--dry-run")
+        expect(await gateway.get("/backends/depot"), 404)
         report = (await toolgate("import", "depot", "--base-url", server.url, "--json")).json
     assert "depot_cancel_order" in [tool["name"] for tool in report["tools"]]

@@ -67,9 +67,10 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(write, encoding):
         ("endpoints: {mine: {api: gemini}}", "endpoints.mine.api: "),
         ("tools: [a]", "tools: "),
         ("- tools", "must be a mapping"),
+        ("# nothing\n", "is empty"),
         (None, "larger than 32 MB"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_bad_file_is_named_with_the_place(write, content, named):
     with pytest.raises(StartupError, match=r"c\.yaml: ") as refusal:

@@ -1,5 +1,6 @@
 """Reads eval cases: a team's own, or those of the Berkeley Function Calling Leaderboard (BFCL)."""
 
+import io
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ def read_cases(path: Path) -> list[Case]:
 
 def _entries(path: Path, data: bytes) -> Iterator[tuple[str, Any]]:
     if path.suffix.lower() in (".jsonl", ".ndjson"):
-        for number, line in enumerate(data.decode(json.detect_encoding(data)).split("\n"), 1):
+        for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)), 1):
             try:
                 if line.strip():
                     yield f"line {number}", jsontext.loads(line)

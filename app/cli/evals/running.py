@@ -8,20 +8,20 @@ from multiprocessing.pool import ThreadPool
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from app.cli.client import Client, Refused
+from app.cli.client import Client, Refused, Unreachable
 from app.cli.evals.cases import Case
 from app.cli.evals.judging import confusions, fault
 from app.cli.output import counted, inline, one_line, say, shortened, table
 from app.cli.remote import segment
 from app.core.jsontext import JsonObject
 
-_SAME_FOR_EVERY_CASE = ("unauthenticated", "forbidden", "not_found", "unknown_agent", "model_auth")
+_SAME_FOR_EVERY_CASE = ("unreachable", "unauthenticated", "forbidden", "not_found", "unknown_agent", "model_auth")
 _FAILURES_SHOWN = 20
 
 
 def run_cases(api: Client, cases: Sequence[Case], agent: str, staged: bool, concurrency: int) -> list[JsonObject]:
     def run(numbered: tuple[int, Case]) -> tuple[int, JsonObject]:
-        return numbered[0], _run_case(api, numbered[1], agent, staged)
+        return numbered[0], _run_case(api, numbered[1], agent, staged, is_first=numbered[0] == 0)
 
     results, passed, console = {}, 0, Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -40,16 +40,18 @@ def run_cases(api: Client, cases: Sequence[Case], agent: str, staged: bool, conc
     return [results[index] for index in range(len(cases))]
 
 
-def _run_case(api: Client, case: Case, agent: str, staged: bool) -> JsonObject:
+def _run_case(api: Client, case: Case, agent: str, staged: bool, *, is_first: bool) -> JsonObject:
     expected = None if case.expected is None else [call.model_dump() for call in case.expected]
     result = {"id": case.id, "category": case.category, "expected": expected}
     body = {"messages": case.messages, "tools": case.tools, "staged": staged}
     try:
         rehearsal = api.call("POST", f"/agents/{segment(agent)}/rehearse", body)
-    except Refused as refused:
-        if refused.problem["code"] in _SAME_FOR_EVERY_CASE:
+    except (Refused, Unreachable) as error:
+        problem = error.problem if isinstance(error, Refused) else {"code": "unreachable"}
+        # Later on, stopping would throw away answers that were paid for.
+        if is_first and problem["code"] in _SAME_FOR_EVERY_CASE:
             raise
-        return result | {"status": "error", "reason": str(refused), "calls": [], "usage": refused.problem.get("usage")}
+        return result | {"status": "error", "reason": str(error), "calls": [], "usage": problem.get("usage")}
     reason = fault(case, rehearsal)
     return result | {"status": "failed" if reason else "passed", "reason": reason, **rehearsal}
 
@@ -62,7 +64,8 @@ def summarise(cases: Sequence[Case], results: list[JsonObject]) -> JsonObject:
         for pair in confusions(case, result["calls"])
     )
     used = [result["usage"] for result in results if result["usage"]]
-    costs = [usage["cost_usd"] for usage in used]
+    answered = [result["usage"] for result in results if result["status"] != "error"]
+    has_price = bool(answered) and all(usage["cost_usd"] is not None for usage in answered)
     tokens = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
     categories = sorted({case.category for case in cases if case.category})
     return _score(results) | {
@@ -71,7 +74,7 @@ def summarise(cases: Sequence[Case], results: list[JsonObject]) -> JsonObject:
             {"expected": wanted, "called": made, "count": count} for (wanted, made), count in confused.most_common()
         ],
         "usage": {name: sum(usage[name] for usage in used) for name in tokens}
-        | {"cost_usd": None if None in costs else round(sum(costs), 8)},
+        | {"cost_usd": round(sum(usage["cost_usd"] or 0 for usage in used), 8) if has_price else None},
         "models": sorted({result["model"] for result in results if "model" in result}),
         "results": results,
     }
