@@ -107,11 +107,10 @@ def _parts(data: bytes) -> _Parts:
         if _UNQUOTED_IN_BRACES.search(data):
             raise Invalid("", f"{error.message} Between braces or brackets, put ${{VAR}} in quotes.") from None
         raise
+    if document is None:
+        raise Invalid("", "It is empty.")
     if not isinstance(document, dict):
-        raise Invalid(
-            "",
-            f"It {'is empty, and ' * (document is None)}must be a mapping with `endpoints`, `backends`, `tools` or `agents`.",
-        )
+        raise Invalid("", "It must be a mapping with `endpoints`, `backends`, `tools` or `agents`.")
     return parse(_Parts, document)
 
 
