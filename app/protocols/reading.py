@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
@@ -14,6 +14,9 @@ from app.core.requests import ChatRequest
 T = TypeVar("T")
 
 NULL = msgspec.Raw(b"null")
+
+Messages = Annotated[list[T], msgspec.Meta(max_length=20_000)]
+Parts = Annotated[list[T], msgspec.Meta(max_length=2000)]
 
 Said = tuple[str, str]
 """A role, and a message's text."""
@@ -55,19 +58,17 @@ def chat_request(message: str, attachments: Sequence[JsonObject], **fields: Any)
 
 def exchanges(newest_first: Iterable[Said], most_bytes: int) -> tuple[tuple[str, str], ...]:
     """The latest messages and answers that fit, in their order. Only the text of users and assistants counts."""
-    pairs: list[tuple[str, str]] = []
+    pairs: list[dict[str, list[str]]] = []
     for role, text in newest_first:
         if role not in ("user", "assistant") or not text or text.isspace():
             continue
         if (most_bytes := most_bytes - len(text.encode())) < 0:
             break
-        if not pairs or (role == "assistant" and pairs[-1][0]):
-            pairs.append(("", ""))
-        asked, answered = pairs[-1]
-        pairs[-1] = (_before(text, asked), answered) if role == "user" else (asked, _before(text, answered))
+        if not pairs or (role == "assistant" and pairs[-1]["user"]):
+            pairs.append({"user": [], "assistant": []})
+        pairs[-1][role].append(text)
     # Providers need both halves, and a client's greeting or unanswered message has only one.
-    return tuple([(asked or "[No message.]", answered or "[No answer.]") for asked, answered in reversed(pairs)])
-
-
-def _before(text: str, later: str) -> str:
-    return f"{text}\n\n{later}" if later else text
+    return tuple(
+        ("\n\n".join(pair["user"][::-1]) or "[No message.]", "\n\n".join(pair["assistant"][::-1]) or "[No answer.]")
+        for pair in reversed(pairs)
+    )

@@ -216,6 +216,7 @@ async def test_bad_bodies_are_refused_by_name_and_half_an_emoji_is_not(shop, sim
     link = {"type": "file", "mediaType": "image/png", "url": f"{shop.url}/a.png"}
     for response, field in (
         (await post(), "messages"),
+        (await post(*[user("Hi")] * 20_001), "messages"),
         (await post(user(" ")), "message"),
         (await post(user("Hi", "")), "messages"),
         (await post(user("Hi") | {"role": 1}), "messages[0].role"),

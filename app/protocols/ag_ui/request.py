@@ -8,7 +8,7 @@ from app.core.definitions.base import parse
 from app.core.errors import Invalid
 from app.core.jsontext import JsonObject
 from app.core.requests import NamedDecision
-from app.protocols.reading import NULL, Reader, attachment, chat_request
+from app.protocols.reading import NULL, Messages, Parts, Reader, attachment, chat_request
 from app.protocols.threads import Message, Submission
 
 
@@ -31,8 +31,8 @@ class RunAgentInput(Struct, rename="camel"):
 
     thread_id: Annotated[str, Meta(description="The conversation.")]
     run_id: str
-    messages: list[RunMessage]
-    resume: list[ResumeEntry] | None = None
+    messages: Messages[RunMessage]
+    resume: Parts[ResumeEntry] | None = None
     forwarded_props: Annotated[Any, Meta(examples=[{"agent": "support", "regenerate": True}])] = None
 
 
@@ -57,7 +57,7 @@ class _Verbatim(Struct):
 
 
 read_request: Reader[RunAgentInput] = Reader(RunAgentInput)
-_read_content: Reader[str | list[_Part] | None] = Reader(str | list[_Part] | None, "messages.content")
+_read_content: Reader[str | list[_Part] | None] = Reader(str | Parts[_Part] | None, "messages.content")
 _read_verbatim: Reader[_Verbatim] = Reader(_Verbatim)
 
 
@@ -74,7 +74,7 @@ def submission_of(body: RunAgentInput, agent: str | None) -> Submission:
     messages, props = body.messages, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
     index = next((n for n in reversed(range(len(messages))) if messages[n].role == "user"), -1)
     regenerate = True if props.get("regenerate") is True else None
-    answers = (turn_of(it.id) for it in messages[index + 1 :] if it.id.startswith("turn_") and not regenerate)
+    answers = (turn_of(it.id) for it in reversed(messages[index + 1 :]) if it.id.startswith("turn_") and not regenerate)
     message = None if index < 0 else _message(messages[index], messages[:index], body, agent or props.get("agent"))
     decisions = [_decision(entry) for entry in body.resume or ()]
     return Submission(body.thread_id, message, next(answers, None), decisions, regenerate)

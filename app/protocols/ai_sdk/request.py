@@ -7,7 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from app.core.definitions.base import parse
 from app.core.requests import NamedDecision
-from app.protocols.reading import Reader, attachment, chat_request
+from app.protocols.reading import Messages, Parts, Reader, attachment, chat_request
 from app.protocols.threads import Message, Submission
 
 
@@ -21,7 +21,7 @@ class UiChatRequest(Struct, rename="camel"):
     """The body that `useChat` sends. Other keys are ignored."""
 
     id: Annotated[str, Meta(description="The conversation.")]
-    messages: list[UiMessage]
+    messages: Messages[UiMessage]
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None
     agent: str | None = None
@@ -57,7 +57,7 @@ class Shown:
 
 
 read_request: Reader[UiChatRequest] = Reader(UiChatRequest)
-_read_parts: Reader[list[_Part]] = Reader(list[_Part], "messages.parts")
+_read_parts: Reader[list[_Part]] = Reader(Parts[_Part], "messages.parts")
 
 
 def submission_of(body: UiChatRequest) -> tuple[Submission, Shown]:

@@ -13,7 +13,7 @@ from app.core.errors import Invalid, NotFound
 from app.core.ids import digest
 from app.core.jsontext import MAX_DEPTH, JsonObject, is_too_deep
 from app.core.requests import ChatRequest
-from app.protocols.reading import NULL, Reader, Said, attachment, chat_request
+from app.protocols.reading import NULL, Messages, Parts, Reader, Said, attachment, chat_request
 from app.protocols.threads import Message, Plan, Start, Submission, plan, wrote_unasked
 
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
@@ -44,7 +44,7 @@ class CompletionRequest(Struct):
     """The agent sets the tools and the sampling, so other keys are ignored."""
 
     model: Annotated[str, Meta(description="An agent.")]
-    messages: list[CompletionMessage]
+    messages: Messages[CompletionMessage]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
@@ -70,7 +70,7 @@ class _Part(Struct):
 
 
 read_request: Reader[CompletionRequest] = Reader(CompletionRequest)
-_read_content: Reader[str | list[_Part] | None] = Reader(str | list[_Part] | None, "messages.content")
+_read_content: Reader[str | list[_Part] | None] = Reader(str | Parts[_Part] | None, "messages.content")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
 """Idempotency keys for clients that retry without one. They are kept in the store, so every replica agrees."""
 
+import time
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -17,6 +18,9 @@ _RESEND_SECONDS = 30
 class _Attempt(Struct, frozen=True):
     key: str
     mark: str = ""
+    """Of the request with its id."""
+    overtook_at: float = 0
+    """When it came, if it is a retry whose first attempt had not."""
 
 
 _ATTEMPTS: Codec[_Attempt] = Codec(_Attempt)
@@ -31,12 +35,12 @@ class Retries:
 
     async def key_of_counted(self, *, is_retry: bool) -> str:
         """For a client that says which attempts are retries. Equal requests that are not retries are each run."""
-        ours = _Attempt(random_id(), "overtook" if is_retry else "")
+        ours = _Attempt(random_id(), overtook_at=time.time() if is_retry else 0)
         first = await self._first(ours)
         if first is ours or is_retry:
             return first.key
         # A first attempt that was held up on its way can arrive after its own retry.
-        key = first.key if first.mark else ours.key
+        key = first.key if time.time() < first.overtook_at + _RESEND_SECONDS else ours.key
         await self.store.put(self._name(self.asked), _ATTEMPTS.encode(_Attempt(key)), ttl=_RETRY_SECONDS)
         return key
 
