@@ -6,7 +6,7 @@ from cachetools import TTLCache
 
 from app.agent.state import Conversation
 from app.core.entries import ENTRIES
-from app.core.store import Position, Store, read_since
+from app.core.store import PARTLY_READ, Position, Store, read_since
 
 HOT_BYTES = 32 * 2**20
 HOT_SECONDS = 600
@@ -25,6 +25,11 @@ class Journal:
         self.leased = False
 
     async def catch_up(self, store: Store) -> None:
+        await self._fold_page(store)
+        while self.position.head == PARTLY_READ:
+            await self._fold_page(store)
+
+    async def _fold_page(self, store: Store) -> None:
         known, page = await read_since(store, self.name, self.position)
         entries = [ENTRIES.decode(record) for record in page.entries]
         if known is not self.position:
@@ -55,6 +60,13 @@ class Journals:
     def keep(self, journal: Journal) -> None:
         if journal.size and _weight(journal) <= HOT_BYTES:
             self._hot[journal.name] = journal
+
+    def forget(self, name: str) -> None:
+        self._hot.pop(name, None)
+
+    async def forget_idle(self) -> None:
+        """The cache does this only when it is used, and erased text must not linger on a quiet replica."""
+        self._hot.expire()
 
     async def look(self, name: str) -> Conversation:
         """The current state, which stays true only until the caller next awaits."""

@@ -18,13 +18,10 @@ from app.core.errors import Conflict, GatewayError, Invalid, Unavailable
 from app.core.ids import random_id
 from app.core.jsontext import JsonObject
 from app.core.models import Prompt
-from app.core.store import Append, Position, Store, read_since
+from app.core.store import PARTLY_READ, Append, Position, Store, read_since
 from app.telemetry.logs import log
 
 JOURNAL = "registry"
-_PAST_THE_END = 2**31 - 1
-_PARTLY_READ = "partly read"
-"""A head that no journal has."""
 
 T = TypeVar("T")
 
@@ -47,16 +44,21 @@ class Catalog:
     async def sync(self) -> None:
         """Asks the store every time, so no replica depends on having been told of a change."""
         known = self._position
-        if (await self._store.read(JOURNAL, _PAST_THE_END, unless_head=known.head)).head == known.head:
+        if (await self._store.read(JOURNAL, limit=0)).head == known.head:
             return
         async with self._reading:
-            known, page = await read_since(self._store, JOURNAL, self._position)
-            if known is not self._position and self._position.length:
-                self._start_over()
-            async for record in Paced(page.entries):
-                self.history.apply(CHANGES.decode(record))
-                known = self._position = known.advanced(_PARTLY_READ, [record])
-            self._position = known.advanced(page.head, [])
+            await self._fold_page()
+            while self._position.head == PARTLY_READ:
+                await self._fold_page()
+
+    async def _fold_page(self) -> None:
+        known, page = await read_since(self._store, JOURNAL, self._position)
+        if known is not self._position and self._position.length:
+            self._start_over()
+        async for record in Paced(page.entries):
+            self.history.apply(CHANGES.decode(record))
+            known = self._position = known.advanced(PARTLY_READ, [record])
+        self._position = known.advanced(page.head, [])
 
     async def preview(self) -> History:
         """The registry as it would be with everything staged published. Read it, and ask again for a newer one."""
@@ -116,6 +118,13 @@ class Catalog:
         for name in before - needed:
             await self.vault.discard(name)
         return True
+
+    async def stored_secrets(self) -> list[tuple[str, str]]:
+        """Each backend, live or staged, with each secret document that it needs."""
+        await self.sync()
+        history = self.history
+        backends = {*history.live["backend"], *(name for kind, name in history.staged if kind == "backend")}
+        return [(backend, secret) for backend in sorted(backends) for secret in history.secrets_of(backend)]
 
     def compiled(self, version: Version) -> Tool | None:
         if version.tool is None:

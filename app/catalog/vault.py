@@ -1,6 +1,8 @@
 """Backend secrets. They are kept encrypted and outside the journal, so that a replaced one is really gone."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from pydantic import SecretStr
@@ -12,6 +14,7 @@ from app.core.store import Store
 from app.telemetry.logs import log
 
 PARTS_WITH_SECRETS = ("auth", "tls")
+SECRETS = "secret/"
 
 _SEALED: Codec[str] = Codec(str)
 
@@ -39,13 +42,15 @@ class Vault:
     def __init__(self, store: Store, keys: Sequence[str]) -> None:
         self._store = store
         self._fernet = MultiFernet([Fernet(key) for key in keys])
+        self._newest = Fernet(keys[0])
+        self.old_keys = len(keys) - 1
 
     async def put(self, name: str, secrets: JsonObject) -> None:
-        await self._store.put(f"secret/{name}", _SEALED.encode(self._fernet.encrypt(dumps(secrets)).decode()))
+        await self._store.put(SECRETS + name, _SEALED.encode(self._fernet.encrypt(dumps(secrets)).decode()))
 
     async def get(self, name: str) -> JsonObject | None:
         """None if it was replaced meanwhile, or no key opens it."""
-        if (document := await self._store.get(f"secret/{name}")) is None:
+        if (document := await self._store.get(SECRETS + name)) is None:
             return None
         try:
             secrets: JsonObject = loads(self._fernet.decrypt(_SEALED.decode(document.value)))
@@ -56,5 +61,20 @@ class Vault:
             return None
         return secrets
 
+    async def reseal(self, name: str) -> Literal["reencrypted", "current", "unreadable", "gone"]:
+        """Encrypts a secret with the newest key. One that is discarded meanwhile stays gone."""
+        while document := await self._store.get(SECRETS + name):
+            token = _SEALED.decode(document.value)
+            with suppress(InvalidToken):
+                self._newest.decrypt(token)
+                return "current"
+            try:
+                record = _SEALED.encode(self._fernet.rotate(token).decode())
+            except InvalidToken:
+                return "unreadable"
+            if await self._store.put(SECRETS + name, record, if_version=document.version):
+                return "reencrypted"
+        return "gone"
+
     async def discard(self, name: str) -> None:
-        await self._store.delete(f"secret/{name}")
+        await self._store.delete(SECRETS + name)

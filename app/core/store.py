@@ -8,6 +8,12 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+PAGE_ENTRIES = 256
+PARTLY_READ = "partly read"
+"""A head that no journal has."""
+
+Kind = Literal["journal", "index", "document", "counter"]
+
 
 class Append(Struct, frozen=True, kw_only=True):
     entries: Sequence[bytes]
@@ -47,14 +53,23 @@ class Document(Struct, frozen=True):
     """Changes with every write, and never comes back."""
 
 
+class Stored(Struct, frozen=True):
+    name: str
+    ttl: float | None
+    total: int = 0
+    """A counter's value."""
+
+
 class Store(Protocol):
     async def ping(self) -> None: ...
 
     async def append(self, journal: str, append: Append) -> Receipt:
         """Checks the lease and the head, and writes, in one atomic step."""
 
-    async def read(self, journal: str, start: int = 0, *, unless_head: str | None = None) -> Page:
-        """The entries from index `start` on, or none if the head equals `unless_head`. One consistent snapshot."""
+    async def read(
+        self, journal: str, start: int = 0, *, unless_head: str | None = None, limit: int | None = None
+    ) -> Page:
+        """Up to `limit` entries from index `start` on, or none if the head is `unless_head`. One snapshot."""
 
     async def renew(self, journal: str, token: str, lease_seconds: float) -> Receipt:
         """Extends the lease if `token` was the last to take it and has not released it."""
@@ -75,8 +90,10 @@ class Store(Protocol):
 
     async def delete(self, key: str) -> None: ...
 
-    async def index_add(self, index: str, member: str, score: float, *, ttl: float | None = None) -> None:
-        """Adds or moves a member. `ttl` is the whole index's."""
+    async def index_add(
+        self, index: str, member: str, score: float, *, ttl: float | None = None, floor: float | None = None
+    ) -> None:
+        """Adds or moves a member. `ttl` is the whole index's. Other members with a score below `floor` are removed."""
 
     async def index_remove(self, index: str, member: str) -> None: ...
 
@@ -89,6 +106,12 @@ class Store(Protocol):
 
     async def increment(self, key: str, amount: int, ttl: float) -> int:
         """Adds to a counter and returns it. The counter expires `ttl` seconds after its first increment."""
+
+    def scan(self, kind: Kind, prefix: str = "") -> AsyncIterator[list[Stored]]:
+        """In batches, all that exists throughout the scan: in no order, and some perhaps twice.
+
+        Redis walks all of its keys for this, so it has no place in a turn.
+        """
 
     async def signal(self, message: str) -> None:
         """Wakes every process that listens, this one included. A signal can be lost, so nothing may rely on it."""
@@ -109,10 +132,18 @@ class Position(Struct, frozen=True):
 
 
 async def read_since(store: Store, journal: str, known: Position) -> tuple[Position, Page]:
-    """What came after `known`, and the position that it follows: the start, if the journal is no longer that one."""
+    """What came after `known`, and the position that it follows: the start, if the journal is no longer that one.
+
+    A long journal comes a page at a time, so that it cannot stall the event loop. While more may follow, the page's
+    head is `PARTLY_READ`.
+    """
     if known.length:
-        page = await store.read(journal, known.length - 1, unless_head=known.head)
+        page = await store.read(journal, known.length - 1, unless_head=known.head, limit=PAGE_ENTRIES)
         # Entries hold times and random ids, so an equal entry at an equal index means an equal history.
         if page.head == known.head or page.entries[:1] == [known.last]:
-            return known, Page(page.head, page.entries[1:], page.leased)
-    return Position(), await store.read(journal)
+            return known, _part(page, 1)
+    return Position(), _part(await store.read(journal, limit=PAGE_ENTRIES), 0)
+
+
+def _part(page: Page, start: int) -> Page:
+    return Page(PARTLY_READ if len(page.entries) == PAGE_ENTRIES else page.head, page.entries[start:], page.leased)

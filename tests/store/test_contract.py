@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from app.core.store import Append, Page, Position, Receipt, read_since
+from app.core.store import PAGE_ENTRIES, Append, Page, Position, Receipt, read_since
 from tests.store.steps import BRIEF, LONG, eventually, hear, held, listening, outlast_brief, step
 
 NO_JOURNAL = Page("", [], False)
@@ -324,3 +324,56 @@ async def test_one_callers_bad_argument_fails_only_that_caller(store):
     )
     assert isinstance(bad, UnicodeEncodeError)
     assert {before, after} == {1, 2}
+
+
+async def test_a_read_stops_at_its_limit(store):
+    await store.append("j", step("", "a", b"0", b"1", b"2"))
+    assert await store.read("j", limit=0) == Page("a", [], False)
+    assert await store.read("j", limit=1) == Page("a", [b"0"], False)
+    assert await store.read("j", 1, limit=2) == await store.read("j", 1, limit=9) == Page("a", [b"1", b"2"], False)
+
+
+@pytest.mark.parametrize("length", [PAGE_ENTRIES - 1, PAGE_ENTRIES, 2 * PAGE_ENTRIES - 1, 2 * PAGE_ENTRIES + 5])
+async def test_a_long_journal_is_caught_up_with_in_pages(store, length):
+    entries, position, seen = [b"%d" % n for n in range(length)], Position(), []
+    await store.append("j", step("", "a", *entries))
+    while position.head != "a":
+        known, page = await read_since(store, "j", position)
+        assert len(page.entries) <= PAGE_ENTRIES
+        position, seen = known.advanced(page.head, page.entries), seen + page.entries
+    assert seen == entries
+
+
+async def test_a_floor_removes_the_members_below_it(store):
+    for member, score in (("old", 1), ("edge", 2.5)):
+        await store.index_add("i", member, score)
+    await store.index_add("i", "new", 3, floor=2.5)
+    assert await store.index_range("i", 9) == [("edge", 2.5), ("new", 3)]
+
+
+async def scanned(store, kind, prefix=""):
+    return {item.name: item async for batch in store.scan(kind, prefix) for item in batch}
+
+
+async def test_a_scan_finds_what_lives_of_its_kind_with_its_expiry(store):
+    await store.append("for ever", step("", "a"))
+    await store.append("j:journal:{x}", step("", "a", ttl=LONG))
+    await store.append("gone", step("", "a", ttl=BRIEF))
+    await store.index_add("i", "member", 1, ttl=LONG)
+    await store.increment("c", 7, LONG)
+    await outlast_brief()
+
+    journals = await scanned(store, "journal")
+    assert journals.keys() == {"for ever", "j:journal:{x}"}
+    assert journals["for ever"].ttl is None
+    assert LONG - 100 < journals["j:journal:{x}"].ttl <= LONG
+    assert (await scanned(store, "index")).keys() == {"i"}
+    assert (await scanned(store, "counter"))["c"].total == 7
+    assert await scanned(store, "document") == {}
+
+
+async def test_a_scan_takes_its_prefix_as_text_and_misses_nothing(store):
+    names = {f"a*[é]\\/{n}" for n in range(1200)}
+    await asyncio.gather(*(store.put(name, b"") for name in [*names, "abé/1", "a", "b"]))
+    assert (await scanned(store, "document", "a*[é]\\/")).keys() == names
+    assert len(await scanned(store, "document")) == 1203

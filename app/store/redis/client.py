@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from typing import Any, Literal
 
 from redis.exceptions import (
@@ -15,7 +16,7 @@ from redis.exceptions import (
 )
 
 from app.store.failures import Failures
-from app.store.redis import scripts
+from app.store.redis import keys, scripts
 from app.store.redis.link import Command, Link, Links, NoReply, NotSent, describe
 from app.store.redis.target import Address
 from app.store.redis.topology import Topology
@@ -23,6 +24,7 @@ from app.store.redis.topology import Topology
 RETRY_PAUSES = (0, 0.02, 0.05, 0.15)
 RETRY_WITHIN_SECONDS = 3.5
 REPLICA_WAIT_MILLISECONDS = 1000
+SCAN_STEP = 1000
 
 Kind = Literal["read", "repeatable", "once", "renewal", "replicated"]
 """Only `once` is not sent again after a lost reply. `replicated` is an append that a replica must confirm."""
@@ -72,6 +74,23 @@ class Client:
             await asyncio.sleep(RETRY_PAUSES[attempts])
             await self._topology.refresh(time_left)
             attempts += 1
+
+    async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
+        """The matching keys of every primary."""
+        await self.call("read", keys.PING, ("EVALSHA", scripts.PING, 1, keys.PING))
+        layout = self._topology.layout
+        for route in self._topology.routes().values():
+            cursor = None
+            while cursor != b"0":
+                cursor, found = await self.call(
+                    "read", route, ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", SCAN_STEP)
+                )
+                if found:
+                    yield [key.decode() for key in found]
+        # A cursor means nothing to another server, and a slot that moved may have been passed on both.
+        await self._topology.refresh(RETRY_WITHIN_SECONDS)
+        if self._topology.layout != layout:
+            raise self._failures.unavailable("the primaries changed during a scan")
 
 
 async def _run(link: Link, command: Command, *, shared: bool, asking: bool) -> Any:

@@ -3,10 +3,13 @@
 A key expires as its caller asks. A due index has no expiry: it shrinks as its journals end, and goes with the last.
 """
 
+import re
 from itertools import count
 from zlib import crc32
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from app.core.store import Kind
 
 BUCKETS = 32
 
@@ -41,6 +44,15 @@ def index(name: str) -> str:
 
 def counter(key: str) -> str:
     return f"toolgate:counter:{key}"
+
+
+def pattern(kind: Kind, prefix: str) -> str:
+    start = "toolgate:{*}:journal:" if kind == "journal" else f"toolgate:{kind}:"
+    return start + re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*"
+
+
+def name_in(kind: Kind, key: str) -> str:
+    return key.partition(f":{kind}:")[2]
 
 
 def channel(database: int) -> str:

@@ -8,7 +8,7 @@ from itertools import chain
 from math import ceil
 from typing import Any, Literal
 
-from app.core.store import Append, Document, Page, Receipt, Store
+from app.core.store import Append, Document, Kind, Page, Receipt, Store, Stored
 from app.store.background import running
 from app.store.failures import Failures
 from app.store.listeners import Listeners
@@ -21,6 +21,7 @@ from app.store.redis.target import Target
 from app.store.redis.topology import Topology
 from app.telemetry.metrics import Metrics
 
+_FOR_EVER, _GONE = -1, -2
 _REFUSALS: dict[bytes, Literal["leased", "moved"] | None] = {b"": None, b"leased": "leased", b"moved": "moved"}
 
 
@@ -49,6 +50,7 @@ def _receipt(reply: list[bytes]) -> Receipt:
 class RedisStore:
     def __init__(self, client: Client, listeners: Listeners, channel: str) -> None:
         self._call = client.call
+        self._scan = client.scan
         self._listeners = listeners
         self._channel = channel
 
@@ -62,9 +64,12 @@ class RedisStore:
         command = ("EVALSHA", scripts.APPEND, 2, key, due_index, *fence, *times, *append.entries)
         return _receipt(await self._call("replicated" if append.replicate else "repeatable", key, command))
 
-    async def read(self, journal: str, start: int = 0, *, unless_head: str | None = None) -> Page:
+    async def read(
+        self, journal: str, start: int = 0, *, unless_head: str | None = None, limit: int | None = None
+    ) -> Page:
         key, _ = keys.journal(journal)
-        reply = await self._call("read", key, ("EVALSHA", scripts.READ, 1, key, start, unless_head or ""))
+        command = ("EVALSHA", scripts.READ, 1, key, start, unless_head or "", "" if limit is None else limit)
+        reply = await self._call("read", key, command)
         return Page(reply[0].decode(), reply[2:], reply[1] == 1)
 
     async def renew(self, journal: str, token: str, lease_seconds: float) -> Receipt:
@@ -104,9 +109,12 @@ class RedisStore:
         key = keys.document(key)
         await self._call("repeatable", key, ("UNLINK", key))
 
-    async def index_add(self, index: str, member: str, score: float, *, ttl: float | None = None) -> None:
+    async def index_add(
+        self, index: str, member: str, score: float, *, ttl: float | None = None, floor: float | None = None
+    ) -> None:
         key = keys.index(index)
-        await self._call("repeatable", key, ("EVALSHA", scripts.INDEX_ADD, 1, key, member, score, _milliseconds(ttl)))
+        command: Command = ("EVALSHA", scripts.INDEX_ADD, 1, key, member, score, _milliseconds(ttl))
+        await self._call("repeatable", key, command if floor is None else (*command, floor))
 
     async def index_remove(self, index: str, member: str) -> None:
         key = keys.index(index)
@@ -128,6 +136,18 @@ class RedisStore:
     async def increment(self, key: str, amount: int, ttl: float) -> int:
         key = keys.counter(key)
         return int(await self._call("once", key, ("EVALSHA", scripts.INCREMENT, 1, key, amount, _milliseconds(ttl))))
+
+    async def scan(self, kind: Kind, prefix: str = "") -> AsyncIterator[list[Stored]]:
+        async def describe(key: str) -> Stored | None:
+            total = await self._call("read", key, ("GET", key)) if kind == "counter" else 0
+            left = await self._call("read", key, ("PTTL", key))
+            if total is None or left in (_GONE, 0):
+                return None
+            return Stored(keys.name_in(kind, key), None if left == _FOR_EVER else left / 1000, int(total))
+
+        async for found in self._scan(keys.pattern(kind, prefix)):
+            if batch := [item for item in await asyncio.gather(*map(describe, found)) if item]:
+                yield batch
 
     async def signal(self, message: str) -> None:
         await self._call("repeatable", keys.PING, ("PUBLISH", self._channel, message))

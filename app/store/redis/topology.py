@@ -2,6 +2,7 @@
 
 import asyncio
 from bisect import bisect_right
+from itertools import count
 from typing import Any, NamedTuple
 
 from redis.crc import key_slot
@@ -41,6 +42,18 @@ class Topology:
         if not self._primaries:
             raise NotSent(self._why_unknown)
         return self._primaries[bisect_right(self._first_slots, key_slot(key.encode())) - 1]
+
+    def routes(self) -> dict[Address, str]:
+        """For each primary, a key that leads to it."""
+        wanted, routes = {primary.address for primary in self._primaries}, dict[Address, str]()
+        keys = map(str, count())
+        while routes.keys() != wanted:
+            routes.setdefault(self.primary(key := next(keys)).address, key)
+        return routes
+
+    @property
+    def layout(self) -> list[tuple[int, Address]]:
+        return [(slot, primary.address) for slot, primary in zip(self._first_slots, self._primaries, strict=False)]
 
     async def refresh(self, timeout: float) -> None:
         """Waits for the next look at the servers, which all callers share."""

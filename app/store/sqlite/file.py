@@ -9,6 +9,7 @@ from pathlib import Path
 from app.core.errors import StartupError
 
 SCHEMA_VERSION = 1
+FILE_NAME = "toolgate.db"
 
 _SETTINGS = """
     PRAGMA journal_mode = WAL;
@@ -23,7 +24,7 @@ _SETTINGS = """
 
 @contextmanager
 def open_database(data_dir: Path) -> Iterator[sqlite3.Connection]:
-    path = data_dir / "toolgate.db"
+    path = data_dir / FILE_NAME
     with ExitStack() as stack:
         try:
             data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -36,6 +37,19 @@ def open_database(data_dir: Path) -> Iterator[sqlite3.Connection]:
         except (OSError, sqlite3.Error) as error:
             raise StartupError(f"Cannot open the store at {path}: {error}. Check TOOLGATE_DATA_DIR.") from None
         yield database
+
+
+@contextmanager
+def open_snapshot(data_dir: Path) -> Iterator[sqlite3.Connection]:
+    """One read transaction. It needs no lock, and holds up no writer."""
+    path = data_dir / FILE_NAME
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, isolation_level=None)) as database:
+            database.execute("BEGIN")
+            _known_version(database, path)
+            yield database
+    except sqlite3.Error as error:
+        raise StartupError(f"Cannot read the store at {path}: {error}. Check TOOLGATE_DATA_DIR.") from None
 
 
 def _connect(path: Path) -> closing[sqlite3.Connection]:
@@ -57,12 +71,17 @@ def _acquire(lock: sqlite3.Connection, data_dir: Path) -> None:
         ) from None
 
 
-def _prepare(database: sqlite3.Connection, path: Path) -> None:
-    (version,) = database.execute("PRAGMA user_version").fetchone()
+def _known_version(database: sqlite3.Connection, path: Path) -> int:
+    version: int = database.execute("PRAGMA user_version").fetchone()[0]
     if version > SCHEMA_VERSION:
         raise StartupError(
             f"{path} was written by a newer Toolgate (schema {version}; this one reads {SCHEMA_VERSION}). Upgrade."
         )
+    return version
+
+
+def _prepare(database: sqlite3.Connection, path: Path) -> None:
+    version = _known_version(database, path)
     database.executescript(_SETTINGS)
     if not version:
         schema = (files(__package__) / "schema.sql").read_text(encoding="utf-8")

@@ -60,10 +60,13 @@ def append(sql: Cursor, now: float, name: str, change: Append) -> Receipt:
     return Receipt(None, note)
 
 
-def read(sql: Cursor, now: float, name: str, start: int, unless_head: str | None) -> Page:
+def read(sql: Cursor, now: float, name: str, start: int, unless_head: str | None, limit: int | None) -> Page:
     journal, entries = _find(sql, now, name), []
-    if journal.head != unless_head and start < journal.length:
-        sql.execute("SELECT body FROM entries WHERE owner = ? AND position >= ? ORDER BY position", (journal.id, start))
+    if journal.head != unless_head and start < journal.length and limit != 0:
+        sql.execute(
+            "SELECT body FROM entries WHERE owner = ? AND position >= ? ORDER BY position LIMIT ?",
+            (journal.id, start, limit or -1),
+        )
         entries = [body for (body,) in sql]
     return Page(journal.head, entries, journal.lapses_at > now)
 

@@ -1,22 +1,27 @@
 """The port's methods, each as one step of a shared transaction."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
 from app.core.errors import StoreUnavailable
-from app.core.store import Append, Document, Page, Receipt, Store
+from app.core.store import Append, Document, Kind, Page, Receipt, Store, Stored
 from app.store.background import running
 from app.store.failures import Failures
 from app.store.listeners import Listeners
-from app.store.sqlite import expiry, journals, values
+from app.store.sqlite import expiry, journals, scanning, values
 from app.store.sqlite.committer import Committer
-from app.store.sqlite.file import open_database
+from app.store.sqlite.file import open_database, open_snapshot
 from app.telemetry.metrics import Metrics
 
 SWEEP_SECONDS = 10
 LARGE_BYTES = 2**19
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -24,6 +29,24 @@ async def open_sqlite(data_dir: Path, metrics: Metrics) -> AsyncIterator[Store]:
     with open_database(data_dir) as database:
         async with aclosing(Committer(database, Failures(metrics))) as committer, running(_sweep(committer)):
             yield SqliteStore(committer)
+
+
+@asynccontextmanager
+async def read_sqlite(data_dir: Path) -> AsyncIterator[Store]:
+    """The store as it is at this moment, for reading only. A gateway may be using it."""
+    with open_snapshot(data_dir) as database:
+        yield SqliteStore(_Snapshot(database))
+
+
+class _Snapshot:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._cursor = database.cursor()
+
+    async def run(self, operation: Callable[..., T], *arguments: Any, sync: bool = False, large: bool = False) -> T:
+        return operation(self._cursor, time.time(), *arguments)
+
+    async def scrub(self) -> None:
+        """It deletes nothing."""
 
 
 async def _sweep(committer: Committer) -> None:
@@ -38,7 +61,7 @@ async def _sweep(committer: Committer) -> None:
 
 
 class SqliteStore:
-    def __init__(self, committer: Committer) -> None:
+    def __init__(self, committer: Committer | _Snapshot) -> None:
         self._run = committer.run
         self._scrub = committer.scrub
         self._listeners = Listeners()
@@ -50,8 +73,10 @@ class SqliteStore:
         large = sum(map(len, append.entries)) > LARGE_BYTES
         return await self._run(journals.append, journal, append, sync=append.replicate, large=large)
 
-    async def read(self, journal: str, start: int = 0, *, unless_head: str | None = None) -> Page:
-        return await self._run(journals.read, journal, start, unless_head)
+    async def read(
+        self, journal: str, start: int = 0, *, unless_head: str | None = None, limit: int | None = None
+    ) -> Page:
+        return await self._run(journals.read, journal, start, unless_head, limit)
 
     async def renew(self, journal: str, token: str, lease_seconds: float) -> Receipt:
         return await self._run(journals.renew, journal, token, lease_seconds)
@@ -77,8 +102,10 @@ class SqliteStore:
     async def delete(self, key: str) -> None:
         await self._run(values.delete, key)
 
-    async def index_add(self, index: str, member: str, score: float, *, ttl: float | None = None) -> None:
-        await self._run(values.index_add, index, member, score, ttl)
+    async def index_add(
+        self, index: str, member: str, score: float, *, ttl: float | None = None, floor: float | None = None
+    ) -> None:
+        await self._run(values.index_add, index, member, score, ttl, floor)
 
     async def index_remove(self, index: str, member: str) -> None:
         await self._run(values.index_remove, index, member)
@@ -93,6 +120,12 @@ class SqliteStore:
 
     async def increment(self, key: str, amount: int, ttl: float) -> int:
         return await self._run(values.increment, key, amount, ttl)
+
+    async def scan(self, kind: Kind, prefix: str = "") -> AsyncIterator[list[Stored]]:
+        after = None
+        while batch := await self._run(scanning.scan, kind, prefix, after):
+            after = batch[-1].name
+            yield batch
 
     async def signal(self, message: str) -> None:
         self._listeners.deliver(message)

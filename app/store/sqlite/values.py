@@ -27,10 +27,14 @@ def delete(sql: Cursor, _: float, key: str) -> None:
     sql.execute("DELETE FROM documents WHERE key = ?", (key,))
 
 
-def index_add(sql: Cursor, now: float, index: str, member: str, score: float, ttl: float | None) -> None:
+def index_add(
+    sql: Cursor, now: float, index: str, member: str, score: float, ttl: float | None, floor: float | None
+) -> None:
     if row := sql.execute(f"SELECT id FROM indexes WHERE id = {_LIVE_INDEX}", (index, now)).fetchone():
         owner = row[0]
         sql.execute("UPDATE indexes SET expires_at = ? WHERE id = ?", (expires_at(now, ttl), owner))
+        if floor is not None:
+            sql.execute("DELETE FROM members WHERE owner = ? AND score < ?", (owner, floor))
     else:
         sql.execute("UPDATE indexes SET name = NULL WHERE name = ?", (index,))
         owner = sql.execute("INSERT INTO indexes VALUES (NULL, ?, ?)", (index, expires_at(now, ttl))).lastrowid
