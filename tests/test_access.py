@@ -19,10 +19,13 @@ ROLES_BY_FIRST_SEGMENT = {
     "releases": {"tools"},
     "registry": {"tools"},
     "audit": set(),
+    "users": set(),
+    "encryption": set(),
     "approvals": {"operator"},
     "escalations": {"operator"},
     "turns": {"operator"},
     "metrics": {"metrics"},
+    "me": {"chat", "tools", "operator", "metrics"},
 }
 TOOL = {"description": "Does it.", "http": {"method": "GET", "path": "/"}}
 

@@ -12,11 +12,13 @@ from app.api.document import build_document
 from app.api.problems import handle_errors
 from app.api.routes import (
     chat,
+    console,
     discovery,
     health,
     imports,
     keys,
     operators,
+    ops,
     protocols,
     registry,
     rehearsals,
@@ -51,6 +53,8 @@ def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str])
         trials,
         keys,
         operators,
+        ops,
+        console,
     ):
         app.include_router(module.router)
     handle_errors(app)

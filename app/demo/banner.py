@@ -19,15 +19,21 @@ def banner(demo: Demo, given: Settings) -> str:
         return shlex.join(["curl", demo.url + path, *options, "-d", json.dumps(body)])
 
     has_store = given.redis_url or "data_dir" in given.model_fields_set
+    # A key from the settings may be a real installation's, so it is never printed.
+    link = f"{demo.url}/console#demo" + ("" if given.admin_key else f"&key={demo.admin_key}")
     return f"""
 Toolgate's demo is running at {demo.url}
+
+Open the console{" and sign in with your admin key" if given.admin_key else ", already signed in"}:
+
+  {link}
 
 Model      {_SCRIPTED if demo.model == SCRIPTED_MODEL else demo.model}
 Data       Sample data, thrown away when you stop.{" The store that you configured is not used." if has_store else ""}
 Admin key  {"The one in TOOLGATE_ADMIN_KEY." if given.admin_key else demo.admin_key}
 Backends   {"  ".join(f"{name}: {body['base_url']}/openapi.json" for name, body in demo.backends.items())}
 
-In another terminal, ask as the sample customer {SIGNED_IN}:
+Or, in another terminal, ask as the sample customer {SIGNED_IN}:
 
   {curl("/chat", {"conversation_id": "demo", "message": "Where is my order 1042?"})}
 

@@ -1,0 +1,93 @@
+// The gateway's public API.
+
+import { parseJson } from "./json.js";
+import { recall } from "./session.js";
+
+const ROOT = new URL("..", import.meta.url);
+
+/** An RFC 9457 problem, or a failure that is told like one. */
+export class Problem extends Error {
+  constructor({ detail, status, code, errors = [], definition }) {
+    super(detail);
+    Object.assign(this, { status, code, errors, definition });
+  }
+}
+
+/** A template tag that keeps each value within its segment. */
+export function path(parts, ...values) {
+  return String.raw(parts, ...values.map(encodeURIComponent));
+}
+
+/** `body` is a Blob, or goes as JSON. A query value or header that is empty or false is left out. */
+export async function send(method, address, { query = {}, body, etag, user, once, signal, key = recall("key") } = {}) {
+  const url = new URL(address, ROOT);
+  for (const [name, values] of Object.entries(query)) {
+    for (const value of [values].flat().filter(Boolean)) url.searchParams.append(name, value);
+  }
+  const isJson = body !== undefined && !(body instanceof Blob);
+  const headers = Object.entries({
+    Authorization: `Bearer ${key}`,
+    "Content-Type": isJson && "application/json",
+    "Idempotency-Key": once,
+    "If-Match": etag,
+    "Toolgate-User": user,
+  }).flatMap(([name, value]) => (value ? [[name, asBytes(value)]] : []));
+
+  const options = { method, headers, body: isJson ? JSON.stringify(body) : body, signal, cache: "no-store" };
+  const response = await fetch(url, options).catch(unreachable);
+  if (response.ok) return response;
+  // A proxy in between answers in its own format.
+  const problem = await response.json().catch(() => ({}));
+  throw new Problem({ detail: `The gateway answered ${response.status}.`, ...problem, status: response.status });
+}
+
+export async function call(method, address, options) {
+  return bodyOf(await send(method, address, options));
+}
+
+export const get = (address, options) => call("GET", address, options);
+export const post = (address, body, options) => call("POST", address, { ...options, body });
+
+export async function getVersion(address, options) {
+  const response = await send("GET", address, options);
+  return { etag: response.headers.get("ETag"), body: await bodyOf(response) };
+}
+
+export async function getAll(address, options) {
+  const items = [];
+  let cursor;
+  do {
+    const page = await get(address, { ...options, query: { limit: 1000, cursor } });
+    items.push(...page.items);
+    cursor = page.next;
+  } while (cursor);
+  return items;
+}
+
+/** The events of a streamed turn. EventSource can neither post nor send a key. */
+export async function* eventsOf(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  while (true) {
+    const { value, done } = await reader.read().catch(unreachable);
+    if (done) return;
+    const lines = (rest + value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) if (line.startsWith("data:")) yield parseJson(line.slice(5));
+  }
+}
+
+async function bodyOf(response) {
+  const text = await response.text();
+  return text ? parseJson(text) : null;
+}
+
+/** Fetch sends one byte for each character of a header, and the gateway reads UTF-8. */
+function asBytes(text) {
+  return String.fromCharCode(...new TextEncoder().encode(text));
+}
+
+function unreachable(error) {
+  if (error.name === "AbortError") throw error;
+  throw new Problem({ code: "unreachable", detail: "The gateway cannot be reached. Check that it is running." });
+}

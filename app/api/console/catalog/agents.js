@@ -1,0 +1,66 @@
+// The list of agents, and the page of one.
+
+import { getAll, path } from "../api.js";
+import { h } from "../ui/dom.js";
+import { table } from "../ui/lists.js";
+import { empty, later } from "../ui/states.js";
+import { card, linkButton, pageHeader } from "../ui/widgets.js";
+import { editorPage, loadDefinition } from "./editor.js";
+import { lintCards } from "./lint.js";
+
+const half = true;
+const GROUPS = [
+  {
+    fields: [
+      { path: "model", label: "Model", half, example: "The gateway's default", hint: "As `endpoint:model`." },
+      { path: "fallbacks", label: "Fallback models", type: "list", half, hint: "Tried in order, with commas between." },
+      { path: "system", label: "System prompt", type: "lines", rows: 7 },
+      { path: "tools", label: "Tools", type: "list", hint: "Names, `backend/*` or `*`, with commas between." },
+      { path: "deferred_tools", label: "Deferred tools", type: "list", hint: "The model finds these by searching." },
+    ],
+  },
+  {
+    title: "Limits and output",
+    folded: true,
+    fields: [
+      { path: "max_steps", label: "Steps in a turn", type: "number", half, example: "10" },
+      { path: "deadline_seconds", label: "Seconds for a turn", type: "number", half, example: "120" },
+      { path: "max_output_tokens", label: "Tokens in a reply", type: "number", half },
+      { path: "max_turn_tokens", label: "Tokens in a turn", type: "number", half },
+      { path: "max_context_tokens", label: "Tokens of context", type: "number", half, example: "100000" },
+      { path: "server_tools", label: "Provider's tools", type: "list", half, example: "web_search" },
+      { path: "output_schema", label: "Output schema", type: "json" },
+    ],
+  },
+];
+const COLUMNS = {
+  Agent: ({ name, system }) => [h("a.name", { href: path`#/agents/${name}` }, name), h("p.summary", system)],
+  Model: ({ model }) => model ?? h("span.muted", "Default model"),
+  Tools: ({ tools }) => h("p.summary", tools.map((it) => (it === "*" ? "All unrestricted" : it)).join(", ") || "None"),
+  Answers: ({ output_schema }) => (output_schema ? "JSON" : "Text"),
+};
+
+export async function agentsPage({ signal }) {
+  return h(
+    "div.page",
+    pageHeader("Agents", {
+      about: "A model, its instructions and its tools. Open one for lint findings and token costs.",
+      actions: linkButton("Register an agent", "#/new/agent", "primary", "plus"),
+    }),
+    h("div.card", table(await getAll("agents", { signal }), COLUMNS)),
+  );
+}
+
+export async function agentPage(visit) {
+  const stored = await loadDefinition("agent", visit);
+  const { name, isStaged } = stored;
+  const unchecked = empty("search", "Nothing to check yet", "Findings and token costs appear once it is saved.");
+  return editorPage(stored, {
+    about: "What the model is told, and what it may call.",
+    groups: GROUPS,
+    blank: { tools: ["*"] },
+    warnings: visit.handed.warnings,
+    actions: name && !isStaged && linkButton("Try it", path`#/playground?agent=${name}`, "plain", "playground"),
+    side: name ? later(lintCards(name, isStaged, visit.signal)) : card("Lint findings", unchecked),
+  });
+}

@@ -1,0 +1,126 @@
+// The list of backends, and the page of one.
+
+import { getAll, path } from "../api.js";
+import { h } from "../ui/dom.js";
+import { table } from "../ui/lists.js";
+import { empty } from "../ui/states.js";
+import { card, linkButton, pageHeader } from "../ui/widgets.js";
+import { editorPage, loadDefinition } from "./editor.js";
+
+const KINDS = { http: "HTTP service", mcp: "MCP server" };
+const AUTHS = {
+  "": "None",
+  bearer: "Bearer token",
+  header: "Header",
+  basic: "Basic",
+  oauth2: "OAuth2 client",
+  user_jwt: "JWT for each user",
+};
+const COLUMNS = {
+  Backend: ({ name, base_url }) => [h("a.name", { href: path`#/backends/${name}` }, name), h("p.summary", base_url)],
+  Kind: ({ kind }) => KINDS[kind],
+  Authentication: ({ auth }) => AUTHS[auth?.type ?? ""],
+  Tools: ({ name }) =>
+    h(
+      "span.actions",
+      h("a", { href: path`#/tools?backend=${name}`, "aria-label": `View the tools of ${name}` }, "View"),
+      h("a", { href: path`#/backends/${name}/import`, "aria-label": `Import tools into ${name}` }, "Import"),
+    ),
+};
+
+export async function backendsPage({ signal }) {
+  const backends = await getAll("backends", { signal });
+  const none = empty("backends", "No backends yet", "Register an HTTP service or an MCP server, then add its tools.");
+  return h(
+    "div.page",
+    pageHeader("Backends", {
+      about: "The services that tools call, and how the gateway signs in to them.",
+      actions: linkButton("Register a backend", "#/new/backend", "primary", "plus"),
+    }),
+    h("div.card", backends.length ? table(backends, COLUMNS) : none),
+  );
+}
+
+export async function backendPage(visit) {
+  const stored = await loadDefinition("backend", visit);
+  const { name, body, isStaged } = stored;
+  return editorPage(stored, {
+    about: body ? `An ${KINDS[body.kind]}.` : "Its tools can reach this address, and no other.",
+    groups: groups(Boolean(name)),
+    // Some services take a key as the user name, with no password.
+    complete: (edited) =>
+      edited.auth?.type === "basic" && body?.auth?.type !== "basic"
+        ? { ...edited, auth: { password: "", ...edited.auth } }
+        : edited,
+    warnings: visit.handed.warnings,
+    side: card("Tools", toolsOf(name, isStaged)),
+  });
+}
+
+function toolsOf(name, isStaged) {
+  if (!name) return empty("tools", "Tools come next", "Once it is registered, import its API or add tools one by one.");
+  return empty(
+    "tools",
+    "Give models its operations",
+    "Import an OpenAPI document or an MCP server's list, or describe one tool.",
+    linkButton("Import", path`#/backends/${name}/import` + (isStaged ? "?staged" : ""), "plain", "import"),
+    linkButton("Add a tool", path`#/new/tool?backend=${name}`, "plain", "plus"),
+    linkButton("View tools", path`#/tools?backend=${name}`, "quiet"),
+  );
+}
+
+function groups(exists) {
+  const half = true;
+  const auth = (types, key, label, more) => ({
+    path: `auth.${key}`,
+    label,
+    half,
+    when: (valueAt) => types.includes(valueAt("auth.type")),
+    ...more,
+  });
+  const hint = exists
+    ? "Leave it empty to keep it. A new address or new settings need it again."
+    : "It is stored encrypted, and never shown again.";
+  const secret = { type: "secret", hint };
+  const placements = [["", "Default: basic"], "basic", "body"];
+  const isMcp = (valueAt) => valueAt("kind") === "mcp";
+  return [
+    {
+      fields: [
+        { path: "kind", label: "Kind", type: "choice", options: Object.entries(KINDS), half },
+        { path: "base_url", label: "Base URL", example: "https://orders.internal/v2" },
+        { path: "trust_hints", label: "Import tools that it calls read-only as reads", type: "flag", when: isMcp },
+      ],
+    },
+    {
+      title: "Authentication",
+      fields: [
+        { path: "auth.type", label: "Type", type: "choice", options: Object.entries(AUTHS), half },
+        auth(["bearer"], "token", "Token", secret),
+        auth(["header"], "name", "Header name", { example: "X-API-Key" }),
+        auth(["header"], "value", "Header value", secret),
+        auth(["basic"], "username", "User name"),
+        auth(["basic"], "password", "Password", secret),
+        auth(["oauth2"], "token_url", "Token URL"),
+        auth(["oauth2"], "client_id", "Client id"),
+        auth(["oauth2"], "client_secret", "Client secret", secret),
+        auth(["oauth2"], "scope", "Scopes (optional)"),
+        auth(["oauth2"], "resource", "Resource (optional)"),
+        auth(["oauth2"], "client_auth", "Send credentials in", { type: "choice", options: placements }),
+        auth(["user_jwt"], "secret", "Signing secret", secret),
+        auth(["oauth2", "user_jwt"], "audience", "Audience (optional)"),
+      ],
+    },
+    {
+      title: "Limits and TLS",
+      folded: true,
+      fields: [
+        { path: "timeout_seconds", label: "Timeout, in seconds", type: "number", half, example: "10" },
+        { path: "max_concurrency", label: "Requests at once", type: "number", half, example: "100" },
+        { path: "tls.ca", label: "Private CA (PEM)", type: "code" },
+        { path: "tls.certificate", label: "Client certificate (PEM)", type: "code" },
+        { path: "tls.key", label: "Client key (PEM)", type: "code", hint },
+      ],
+    },
+  ];
+}

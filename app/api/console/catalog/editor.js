@@ -1,0 +1,95 @@
+// What the pages of a backend, a tool and an agent share: loading, saving, staging and deleting.
+
+import { call, getVersion, path } from "../api.js";
+import { navigate, refresh } from "../navigation.js";
+import { ask } from "../ui/dialog.js";
+import { h } from "../ui/dom.js";
+import { form } from "../ui/form.js";
+import { label } from "../ui/format.js";
+import { notice, toast } from "../ui/states.js";
+import { button, linkButton, pageHeader } from "../ui/widgets.js";
+
+const NAME = { path: "name", label: "Name", half: true, hint: "Letters, digits, `_` and `-`." };
+
+/** The definition that the address names, with the ETags that publishing and staging must match. */
+export async function loadDefinition(kind, { name, query, signal }) {
+  if (!name) return { kind };
+  const read = (stage) => getVersion(path`${kind}s/${name}`, { query: { stage }, signal });
+  const isStaged = query.has("staged");
+  const unlessDeleted = (error) => (error.status === 404 ? {} : Promise.reject(error));
+  const [{ body, etag }, staged] = await Promise.all([read(isStaged), read(true).catch(unlessDeleted)]);
+  return { kind, name, body, etag, stagedEtag: staged.etag, isStaged };
+}
+
+/** `blank` is what a new definition starts from. `complete` may add to what the form gives before it is sent. */
+export function editorPage(stored, { about, groups, blank, complete = (body) => body, actions, side, warnings = [] }) {
+  const { kind, name, isStaged } = stored;
+
+  async function save(values, stage) {
+    const [method, address] = name ? ["PUT", path`${kind}s/${name}`] : ["POST", `${kind}s`];
+    const saved = await change(stored, method, address, stage, complete(values)).catch(explain);
+    toast(`${stage ? "Staged" : "Published"} ${saved.name}.`);
+    navigate(path`#/${kind}s/${saved.name}` + (stage ? "?staged" : ""), { warnings: saved.warnings });
+  }
+
+  const [first, ...rest] = groups;
+  const editor = form({
+    groups: name ? groups : [{ ...first, fields: [NAME, ...first.fields] }, ...rest],
+    values: stored.body ?? blank,
+    actions: publishOrStage(isStaged, { text: name ? "Publish changes" : "Register", style: "primary" }, save),
+    extras: name && button("Delete", () => confirmDeletion(stored), "quiet.apart"),
+  });
+  const back = { href: `#/${kind}s`, text: `${label(kind)}s` };
+  return h(
+    "div.page",
+    pageHeader(name ?? `Register ${kind === "agent" ? "an" : "a"} ${kind}`, { about, back, actions }),
+    stagingNotice(stored),
+    warnings.map((warning) => notice("warn", warning)),
+    h("div.columns", h("div.card.padded", editor), h("div.stack", side)),
+  );
+}
+
+function change({ etag, stagedEtag }, method, address, stage, body) {
+  return call(method, address, { body, query: { stage }, etag: stage ? stagedEtag : etag });
+}
+
+function publishOrStage(isStaged, publishing, run) {
+  const staging = { text: "Stage", run: (values) => run(values, true) };
+  if (isStaged) return [{ ...staging, style: publishing.style }];
+  return [{ ...publishing, run: (values) => run(values, false) }, staging];
+}
+
+function explain(error) {
+  if (error.status === 412) {
+    error.message = "Someone changed this after you opened it, so nothing was saved. Reloading drops your edits.";
+    error.remedy = button("Reload", refresh);
+  }
+  if (error.code === "already_exists") error.errors = [{ field: "name", reason: "is taken" }];
+  // The API names an auth field under its type, as in `auth.bearer.token`.
+  for (const each of error.errors ?? []) each.field = each.field.replace(/^auth\.\w+\./, "auth.");
+  throw error;
+}
+
+function stagingNotice({ kind, name, etag, stagedEtag, isStaged }) {
+  const review = linkButton("Review in Releases", "#/releases");
+  if (isStaged) return notice("info", "This version is staged. It takes effect once it is published.", review);
+  if (etag === stagedEtag) return null;
+  if (!stagedEtag) return notice("info", `The deletion of this ${kind} is staged.`, review);
+  const open = linkButton("Open the staged version", path`#/${kind}s/${name}?staged`);
+  return notice("info", "This is the published version. Staging it replaces a change that is already staged.", open);
+}
+
+function confirmDeletion(stored) {
+  const { kind, name, isStaged } = stored;
+  async function run(_, stage) {
+    await change(stored, "DELETE", path`${kind}s/${name}`, stage).catch(explain);
+    toast(stage ? `Staged the deletion of ${name}.` : `Deleted ${name}.`);
+    navigate(stage ? "#/releases" : `#/${kind}s`);
+  }
+  const undoing = kind === "backend" ? "Its secret is deleted for good." : "A rollback can bring it back.";
+  ask({
+    title: `Delete ${name}?`,
+    body: h("p.muted", `Once this is published, running conversations lose it too. ${undoing}`),
+    actions: publishOrStage(isStaged, { text: "Delete", style: "danger" }, run),
+  });
+}

@@ -1,0 +1,43 @@
+// What may mislead an agent's model, and what its tools cost.
+
+import { get, path } from "../api.js";
+import { h } from "../ui/dom.js";
+import { count, number, prose } from "../ui/format.js";
+import { list } from "../ui/lists.js";
+import { empty } from "../ui/states.js";
+import { badge, card, facts, meter } from "../ui/widgets.js";
+
+const AT_FIRST = 10;
+
+const toolLink = (name) => h("a.name", { href: path`#/tools/${name}` }, name);
+
+export async function lintCards(agent, stage, signal) {
+  const { findings, tokens } = await get(path`agents/${agent}/lint`, { query: { stage }, signal });
+  const clean = empty("check", "No findings", "Lint found nothing that would mislead the model.");
+  return h(
+    "div.stack",
+    card(
+      "Lint findings",
+      findings.length ? list(findings, finding, AT_FIRST) : clean,
+      findings.length > 0 && h("span.aside", count(findings.length, "finding")),
+    ),
+    card("Token costs", costs(tokens), h("span.aside", "Estimated")),
+  );
+}
+
+function finding({ code, tools, message }) {
+  const links = code !== "unknown_tool" && tools.map(toolLink);
+  return h("div.finding", h("div.actions", badge(code, "warn"), links), h("p", prose(message)));
+}
+
+function costs({ prefix, system, tools, deferred }) {
+  const offered = Object.entries(tools);
+  const most = Math.max(...Object.values(tools));
+  const row = ([name, tokens]) => h("div.cost", h("code", name), meter(0, tokens / most), h("span", number(tokens)));
+  const totals = {
+    "In every request": number(prefix),
+    "System prompt": number(system),
+    Deferred: count(Object.keys(deferred).length, "tool"),
+  };
+  return [h("div.padded", facts(totals)), list(offered, row, AT_FIRST)];
+}

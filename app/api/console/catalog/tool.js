@@ -1,0 +1,94 @@
+// Registers or edits a tool.
+
+import { get, getAll } from "../api.js";
+import { h } from "../ui/dom.js";
+import { empty } from "../ui/states.js";
+import { card } from "../ui/widgets.js";
+import { editorPage, loadDefinition } from "./editor.js";
+import { trialCard } from "./trial.js";
+
+const METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"];
+const EFFECTS = [["", "Default: by method"], ["read", "Read"], ["idempotent", "Idempotent"], ["write", "Write"]];
+const APPROVERS = [["", "Default: user, unless a read"], ["none", "None"], ["user", "User"], ["operator", "Operator"]];
+
+export async function toolPage(visit) {
+  const { query, signal, handed } = visit;
+  const [stored, kinds] = await Promise.all([loadDefinition("tool", visit), backendKinds(signal)]);
+  const isLive = stored.body && !stored.isStaged;
+  const untested = h("div", empty("tools", "Not published yet", "Once it is, you can try it here without a model."));
+  return editorPage(stored, {
+    about: stored.body ? `A tool of ${stored.body.backend}.` : "Describe one operation, and a model can call it.",
+    groups: groups(kinds),
+    blank: { backend: query.get("backend"), input_schema: { type: "object", properties: {}, required: [] } },
+    warnings: handed.warnings,
+    side: isLive ? trialCard(stored.body) : card("Test", untested),
+  });
+}
+
+/** Staged backends count too, since a staged tool may build on one. */
+async function backendKinds(signal) {
+  const [published, { changes }] = await Promise.all([getAll("backends", { signal }), get("releases/staged", { signal })]);
+  const staged = changes.filter(({ kind, action }) => kind === "backend" && action === "created");
+  return new Map([...published.map((it) => [it.name, it.kind]), ...staged.map((it) => [it.name, it.fields.kind?.to])]);
+}
+
+function groups(kinds) {
+  const isMcp = (valueAt) => kinds.get(valueAt("backend")) === "mcp";
+  const isHttp = (valueAt) => !isMcp(valueAt);
+  const half = true;
+  return [
+    {
+      fields: [
+        { path: "backend", label: "Backend", type: "choice", options: [...kinds.keys()], half },
+        {
+          path: "description",
+          label: "Description",
+          type: "lines",
+          hint: "The model reads this. Say what it does, when to use it, and when not to.",
+        },
+        { path: "http.method", label: "Method", type: "choice", options: METHODS, half, when: isHttp },
+        { path: "http.path", label: "Path", example: "/orders/{order_id}", half, when: isHttp },
+        { path: "mcp.name", label: "Name on the MCP server", when: isMcp },
+        {
+          path: "input_schema",
+          label: "Input schema",
+          type: "json",
+          rows: 8,
+          hint: "JSON Schema. Declare each `{argument}` of the path here.",
+        },
+      ],
+    },
+    {
+      title: "Safety",
+      fields: [
+        { path: "effect", label: "Effect", type: "choice", options: EFFECTS, half, hint: "A write is never resent." },
+        { path: "approval", label: "Approval", type: "choice", options: APPROVERS, half },
+        { path: "owned_by", label: "Owned by", half, hint: "For reads: JMESPath to the owner's id in the reply." },
+        { path: "check_with", label: "Check with", half, hint: "A read tool that must succeed first." },
+        {
+          path: "bind",
+          label: "Bound arguments",
+          type: "json",
+          rows: 2,
+          hint: 'Filled from the verified caller, and hidden from the model: `{"customer_id": "user.id"}`.',
+        },
+        { path: "expose_result", label: "Show arguments and result to frontends", type: "flag" },
+        { path: "restricted", label: "Offer only to agents that name it or its backend", type: "flag" },
+      ],
+    },
+    {
+      title: "More options",
+      folded: true,
+      fields: [
+        { path: "approval_if", label: "Ask only if", half, hint: "JMESPath over the arguments." },
+        { path: "approval_ttl_seconds", label: "Seconds to decide", type: "number", half, example: "86400" },
+        { path: "select", label: "Trim the reply", half, hint: "JMESPath over the reply." },
+        { path: "max_result_bytes", label: "Longest result, in bytes", type: "number", half, example: "32000" },
+        { path: "http.parameters", label: "Placement of arguments", type: "json", when: isHttp },
+        { path: "http.body", label: "Body format", type: "json", half, when: isHttp },
+        { path: "http.headers", label: "Fixed headers", type: "json", half, when: isHttp },
+        { path: "strict", label: "Ask the provider to enforce the schema too", type: "flag" },
+      ],
+    },
+  ];
+}

@@ -1,0 +1,116 @@
+// What waits for an operator: approvals and escalations.
+
+import { get, path, post } from "../api.js";
+import { refresh } from "../navigation.js";
+import { ask } from "../ui/dialog.js";
+import { h } from "../ui/dom.js";
+import { label, when } from "../ui/format.js";
+import { pagedList } from "../ui/lists.js";
+import { empty, toast } from "../ui/states.js";
+import { badge, button, card, facts, jsonBlock, linkButton, pageHeader } from "../ui/widgets.js";
+
+const REASONS = {
+  outcome_unknown: "It was sent, but no clear answer came back. The same call is held until this is resolved.",
+  forbidden: "The backend refused the gateway's credentials. Check its secret and its permissions.",
+};
+const OUTCOMES = [
+  ["unknown", "Still unknown"],
+  ["applied", "It took effect"],
+  ["not_applied", "It did not take effect"],
+];
+
+export async function queuePage({ query, signal }) {
+  async function listOf(address, filter, row, nothing) {
+    const load = (cursor) => get(address, { query: { ...filter, limit: 25, cursor }, signal });
+    const first = await load();
+    return first.items.length ? pagedList(first, load, row) : nothing;
+  }
+
+  const status = query.has("resolved") ? "resolved" : "open";
+  const [approvals, escalations] = await Promise.all([
+    listOf("approvals", {}, approval, empty("shield", "No approvals waiting", "Calls that need an operator wait here.")),
+    listOf(
+      "escalations",
+      { status },
+      escalation,
+      empty("check", `No ${status} escalations`, "A call is escalated if its outcome is unknown, or it is forbidden."),
+    ),
+  ]);
+  const tab = (name, href) => h("a", { href, "aria-current": name === status && "true" }, label(name));
+  return h(
+    "div.page",
+    // It never refreshes by itself, so that no row moves under a pointer.
+    pageHeader("Queue", { about: "Calls that wait for a person, oldest first.", actions: button("Refresh", refresh) }),
+    card("Approvals", approvals),
+    card("Escalations", escalations, h("div.tabs", tab("open", "#/queue"), tab("resolved", "#/queue?resolved"))),
+  );
+}
+
+function entry(item, { state, text, about, actions }) {
+  return h(
+    "article.entry",
+    h(
+      "div.stack",
+      h("div.actions", h("h3", h("code.name", item.tool)), badge(state)),
+      text && h("p.muted", text),
+      facts({ User: item.user ?? "Anonymous", Through: item.source, ...about }),
+      h("div.actions", actions, linkButton("View trace", path`#/traces/${item.turn_id}`, "quiet")),
+    ),
+    jsonBlock(item.arguments, "Arguments"),
+  );
+}
+
+function approval(item) {
+  function decide(approve) {
+    const verb = approve ? "Approve" : "Refuse";
+    async function run({ reason }) {
+      const turn = await post(path`approvals/${item.id}`, { approve, reason });
+      const error = approve && turn.tool_calls.find((call) => call.id === item.call_id)?.error;
+      toast(`${verb}d ${item.tool}.${error ? ` The call ended as ${error}.` : ""}`);
+      refresh();
+    }
+    ask({
+      title: `${verb} ${item.tool}?`,
+      body: jsonBlock(item.arguments, approve ? "Exactly these arguments are sent" : "Nothing is sent"),
+      fields: approve ? [] : [{ path: "reason", label: "Reason (optional)", hint: "The model is told it." }],
+      actions: [{ text: verb, style: approve ? "primary" : "danger", run }],
+    });
+  }
+
+  return entry(item, {
+    state: "awaiting_approval",
+    about: { Agent: item.agent, Asked: when(item.requested_at), Expires: when(item.expires_at) },
+    actions: [button("Approve", () => decide(true), "primary"), button("Refuse", () => decide(false))],
+  });
+}
+
+function escalation(item) {
+  async function run(resolution) {
+    await post(path`escalations/${item.id}/resolve`, resolution);
+    toast(`Resolved ${item.tool}.`);
+    refresh();
+  }
+  const resolve = () =>
+    ask({
+      title: `Resolve ${item.tool}`,
+      body: h("p.muted", `Look the call up in ${item.backend} first. Once it is resolved, it may be made again.`),
+      fields: [
+        { path: "outcome", label: "What happened", type: "choice", options: OUTCOMES },
+        { path: "note", label: "Note (optional)", type: "lines", hint: "The model is told both in its next turn." },
+      ],
+      actions: [{ text: "Resolve", style: "primary", run }],
+    });
+
+  const { resolution } = item;
+  return entry(item, {
+    state: resolution?.outcome ?? item.reason,
+    text: resolution ? resolution.note : REASONS[item.reason],
+    about: {
+      Backend: item.backend,
+      Raised: when(item.at),
+      "Idempotency key": h("code", item.call_id),
+      Resolved: resolution && [when(resolution.at), ` by ${resolution.by}`],
+    },
+    actions: !resolution && button("Resolve", resolve, "primary"),
+  });
+}

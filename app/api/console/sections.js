@@ -1,0 +1,52 @@
+// The console's pages, and the role that each needs besides `admin`. The API enforces it; this only tidies the menu.
+
+import { agentPage, agentsPage } from "./catalog/agents.js";
+import { backendPage, backendsPage } from "./catalog/backends.js";
+import { importPage } from "./catalog/import.js";
+import { toolPage } from "./catalog/tool.js";
+import { toolsPage } from "./catalog/tools.js";
+import { queuePage } from "./pages/queue.js";
+import { releasesPage } from "./pages/releases.js";
+import { findTracePage, tracePage } from "./pages/trace.js";
+import { playgroundPage } from "./playground/page.js";
+
+const SECTIONS = [
+  { id: "playground", title: "Playground", role: "chat", pages: { playground: playgroundPage } },
+  {
+    id: "tools",
+    title: "Tools",
+    group: "Catalog",
+    role: "tools",
+    pages: { tools: toolsPage, "new/tool": toolPage, "tools/:": toolPage },
+  },
+  {
+    id: "backends",
+    title: "Backends",
+    role: "tools",
+    pages: {
+      backends: backendsPage,
+      "new/backend": backendPage,
+      "backends/:": backendPage,
+      "backends/:/import": importPage,
+    },
+  },
+  { id: "agents", title: "Agents", pages: { agents: agentsPage, "new/agent": agentPage, "agents/:": agentPage } },
+  { id: "releases", title: "Releases", role: "tools", pages: { releases: releasesPage } },
+  { id: "queue", title: "Queue", group: "Operations", role: "operator", pages: { queue: queuePage } },
+  { id: "traces", title: "Traces", role: "operator", pages: { traces: findTracePage, "traces/:": tracePage } },
+];
+
+export function sectionsFor(me) {
+  return SECTIONS.filter((section) => me.role === "admin" || me.role === section.role);
+}
+
+/** In a page's pattern, `:` stands for a name. */
+export function findPage(sections, path) {
+  for (const section of sections) {
+    for (const [pattern, page] of Object.entries(section.pages)) {
+      const match = path.match(`^${pattern.replace(":", "([\\w-]+)")}$`);
+      if (match) return { section, page, name: match[1] };
+    }
+  }
+  return {};
+}

@@ -1,0 +1,23 @@
+// The diffs of a release, of a rollback, or of what is staged.
+
+import { showJson } from "../json.js";
+import { h } from "./dom.js";
+import { list } from "./lists.js";
+import { badge, disclosure } from "./widgets.js";
+
+const OPEN_UP_TO = 3;
+
+/** `more(change)` may add `{badges, actions}` to a change. */
+export function changeList(changes, more = () => ({})) {
+  return list(changes, (change) => {
+    const { badges, actions } = more(change);
+    const summary = [badge(change.action), h("span.muted", change.kind), h("code.name", change.name), badges];
+    const body = () => [Object.entries(change.fields).map(difference), actions && h("div.actions", actions)];
+    return disclosure(summary, body, changes.length <= OPEN_UP_TO);
+  });
+}
+
+function difference([path, { from, to }]) {
+  const side = (tag, word, value) => value !== null && h(tag, h("span.unseen", word), showJson(value));
+  return h("div.difference", h("code", path), h("div", side("del", "Was ", from), side("ins", "Becomes ", to)));
+}

@@ -1,0 +1,91 @@
+// A form over one JSON object. It keeps what it has no field for, and shows the API's errors at their fields.
+
+import { parseJson } from "../json.js";
+import { fill, h } from "./dom.js";
+import { field } from "./fields.js";
+import { failure, notice } from "./states.js";
+
+/**
+ * `groups` are `{title, folded, fields}`. A field with `when(valueAt)` is shown and sent only while that holds.
+ * `actions` are `{text, style, run(values)}`, and Enter runs the first. `extras` stand beside their buttons.
+ */
+export function form({ groups, values = {}, actions, extras }) {
+  const fields = new Map(groups.flatMap((it) => it.fields).map((it) => [it.path, field(it, pick(values, it.path))]));
+  const problem = h("div.problem");
+  const buttons = actions.map(({ text, style = "plain" }) => h(`button.button.${style}`, text));
+  const element = h(
+    "form.form",
+    { onsubmit: submit, onchange: showRelevant },
+    groups.map((group) => section(group, group.fields.map((spec) => fields.get(spec.path).element))),
+    problem,
+    h("div.actions", buttons, extras),
+  );
+  showRelevant();
+
+  function showRelevant() {
+    const valueAt = (path) => fields.get(path).control.value;
+    for (const each of fields.values()) each.element.hidden = each.spec.when?.(valueAt) === false;
+  }
+
+  async function submit(event) {
+    event.preventDefault();
+    if (element.ariaBusy) return;
+    element.ariaBusy = "true";
+    for (const each of fields.values()) each.showErrors([]);
+    fill(problem);
+    try {
+      const edited = parseJson(JSON.stringify(values));
+      for (const [path, each] of fields) place(edited, path.split("."), each.element.hidden ? undefined : each.read());
+      await actions[Math.max(0, buttons.indexOf(event.submitter))].run(edited);
+    } catch (error) {
+      showProblem(error);
+    }
+    element.ariaBusy = null;
+  }
+
+  function showProblem(error) {
+    const shown = [...fields.values()].filter((each) => !each.element.hidden);
+    const errors = (error.errors ?? []).map((each) => ({ ...each, owner: ownerOf(each.field, shown) }));
+    const wrong = shown.filter((each) => errors.some(({ owner }) => owner === each));
+    for (const each of wrong) {
+      each.showErrors(errors.filter(({ owner }) => owner === each).map((it) => sentence(it, each.spec.path)));
+      each.element.closest("details")?.setAttribute("open", "");
+    }
+    const isAllPlaced = errors.length > 0 && errors.every(({ owner }) => owner);
+    fill(problem, isAllPlaced ? notice("bad", "Check the marked fields.") : failure(error, error.remedy));
+    if (wrong.length) wrong[0].control.focus();
+    else problem.scrollIntoView({ block: "nearest" });
+  }
+
+  return element;
+}
+
+function section({ title, folded }, fields) {
+  const grid = h("div.fields", fields);
+  if (folded) return h("details.fold", h("summary", title), grid);
+  return title ? h("fieldset", h("legend", title), grid) : grid;
+}
+
+function ownerOf(path, fields) {
+  return fields.find(({ spec }) => `${path}.`.startsWith(`${spec.path}.`));
+}
+
+function sentence({ field: path, reason }, own) {
+  const text = path === own ? reason[0].toUpperCase() + reason.slice(1) : `\`${path}\`: ${reason}`;
+  return text.endsWith(".") ? text : `${text}.`;
+}
+
+function pick(values, path) {
+  return path.split(".").reduce((inner, key) => inner?.[key], values);
+}
+
+/** Undefined removes the member, and any object that this leaves empty. */
+function place(object, [key, ...rest], value) {
+  if (rest.length) {
+    const inner = object[key] ?? {};
+    place(inner, rest, value);
+    value = Object.keys(inner).length ? inner : undefined;
+  }
+  if (value === undefined) delete object[key];
+  else object[key] = value;
+}

@@ -1,0 +1,32 @@
+// Numbers, times and the API's words, for people.
+
+import { h } from "./dom.js";
+
+const RELATIVE = new Intl.RelativeTimeFormat("en", { numeric: "auto" });
+const UNITS = { day: 86_400, hour: 3600, minute: 60 };
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const cost = (usd) => (usd === null ? "Unknown" : `$${usd.toFixed(usd < 1 ? 4 : 2)}`);
+
+/** `awaiting_approval` becomes "Awaiting approval". */
+export const label = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+
+export function duration(ms) {
+  if (ms < 1000) return `${ms < 10 ? Number(ms.toFixed(1)) : Math.round(ms)} ms`;
+  if (ms < 60_000) return `${(ms / 1000).toFixed(1)} s`;
+  return ms < 3_600_000 ? `${Math.round(ms / 60_000)} min` : `${(ms / 3_600_000).toFixed(1)} h`;
+}
+
+export function when(timestamp) {
+  const date = new Date(timestamp);
+  const seconds = (date - Date.now()) / 1000;
+  const [unit, size] = Object.entries(UNITS).find(([, size]) => Math.abs(seconds) >= size) ?? [];
+  const text = unit ? RELATIVE.format(Math.round(seconds / size), unit) : seconds > 5 ? "within a minute" : "just now";
+  return h("time", { datetime: timestamp, title: date.toLocaleString() }, text);
+}
+
+/** The gateway's messages put names between backticks. */
+export function prose(message) {
+  return message.split("`").map((part, index) => (index % 2 ? h("code", part) : part));
+}

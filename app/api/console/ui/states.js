@@ -1,0 +1,44 @@
+// Loading, empty, failed and done.
+
+import { h } from "./dom.js";
+import { prose } from "./format.js";
+import { icon } from "./icons.js";
+
+const TOAST_MS = 5000;
+const ICONS = { good: "check", bad: "alert", warn: "alert", info: "info" };
+
+export function loading() {
+  return h("div.loading", { role: "status" }, h("span.unseen", "Loading"), h("i"), h("i"), h("i"));
+}
+
+export function empty(picture, title, text, ...actions) {
+  return h(
+    "div.empty",
+    h("span.tile", icon(picture)),
+    h("p.title", title),
+    text && h("p.muted", text),
+    actions.length > 0 && h("div.actions", actions),
+  );
+}
+
+export function notice(tone, message, ...more) {
+  const role = tone === "bad" && "alert";
+  return h(`div.notice.${tone}`, { role }, icon(ICONS[tone]), h("p", prose(message)), more);
+}
+
+export function failure(error, ...more) {
+  return notice("bad", error.message, ...more);
+}
+
+/** Stands in for a part of a page until it has loaded. */
+export function later(promise) {
+  const placeholder = loading();
+  promise.catch(failure).then((content) => placeholder.replaceWith(content));
+  return placeholder;
+}
+
+export function toast(message) {
+  const element = h("div.toast", icon("check"), message);
+  document.getElementById("toasts").replaceChildren(element);
+  setTimeout(() => element.remove(), TOAST_MS);
+}
