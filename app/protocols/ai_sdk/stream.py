@@ -1,4 +1,4 @@
-"""A turn as one assistant message, in the chunks that every release of versions 6 and 7 accepts."""
+"""A turn as one assistant message, in the chunks that versions 6 and 7 have in common."""
 
 from typing import Any
 
