@@ -1,7 +1,8 @@
 """The one place that wires the parts together."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
+from typing import TYPE_CHECKING
 
 from fastapi import FastAPI
 
@@ -22,6 +23,7 @@ from app.service.approvals import ApprovalQueue, Approvals
 from app.service.authentication import Authenticator
 from app.service.chores import every, in_background
 from app.service.conversations import Conversations
+from app.service.erasure import Erasure
 from app.service.escalations import Escalations
 from app.service.issuer import Issuer, IssuerSettings
 from app.service.keys import Keys
@@ -30,6 +32,7 @@ from app.service.registry import Registry
 from app.service.services import Services
 from app.service.tokens import BrowserTokens
 from app.service.tool_search import ToolSearch
+from app.service.tracing import TracedOpener
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.settings.credentials import find_credentials
@@ -41,6 +44,9 @@ from app.tools.compiler import compile_tool
 from app.tools.outbound import Outbound
 from app.tools.outputs import compile_output
 from app.tools.sender import Sender
+
+if TYPE_CHECKING:
+    from app.telemetry.traces import Tracer
 
 
 def create_app(settings: Settings, endpoints: Mapping[str, EndpointDefinition] | None = None) -> FastAPI:
@@ -62,27 +68,27 @@ async def _open_services(
 ) -> Services:
     enter = stack.enter_async_context
     model, credentials, metrics = default_model(settings, endpoints), find_credentials(settings), Metrics()
-    redis_url = settings.redis_url.get_secret_value() if settings.redis_url else None
-    store = await enter(open_store(redis_url, settings.data_dir, metrics))
+    store = await enter(open_store(settings.plain_redis_url, settings.data_dir, metrics))
     outbound = await enter(Outbound())
     models = await enter(ModelGateway(endpoints, metrics, model))
     await models.warm([model])
+    tracer = await enter(aclosing(_tracer(settings, endpoints))) if settings.exports_traces else None
 
     terms = Terms(settings.lease_seconds, settings.retention_seconds)
     journals = Journals(store)
     catalog = Catalog(store, Vault(store, credentials.encryption_keys), compile_tool)
-    announcer = webhooks.Webhooks(store, outbound, _webhook_target(settings))
+    announcer = webhooks.Webhooks(store, outbound, webhook_target(settings))
     escalations = Escalations(store, announcer, terms.retention_seconds)
     queue = ApprovalQueue(store, journals, announcer)
     finder = await enter(ToolFinder(catalog, settings.embedding_model))
     sender, admission = Sender(outbound, metrics), Admission(store, settings.turns_per_minute)
-    dispatcher = Dispatcher(catalog, sender, escalations, ToolSearch(catalog, finder), metrics)
+    dispatcher = Dispatcher(catalog, sender, escalations, ToolSearch(catalog, finder), metrics, traced=bool(tracer))
     loop = Loop(Asker(models, catalog, compile_output, admission.charge, metrics), dispatcher, queue.announce)
-    workers = Workers(store, terms, journals, loop, metrics, settings.max_turns)
+    workers = Workers(store, terms, journals, loop, metrics, settings.max_turns, tracer.record if tracer else None)
     conversations = Conversations(store, terms, journals)
-    turns = Turns(
-        store, journals, workers, Opener(catalog, models, compile_output, admission, escalations), conversations
-    )
+    for_opening = (catalog, models, compile_output, admission, escalations)
+    opener = TracedOpener(*for_opening, tracer.begin) if tracer else Opener(*for_opening)
+    turns = Turns(store, journals, workers, opener, conversations)
     keys = Keys(catalog, credentials.admin_key)
     tokens = BrowserTokens(keys, credentials.encryption_keys)
     services = Services(
@@ -102,22 +108,33 @@ async def _open_services(
         conversations=conversations,
         approvals=Approvals(turns, queue),
         escalations=escalations,
+        erasure=Erasure(turns, queue, escalations),
     )
     await enter(
         in_background(
             every(workers.renewal_seconds, workers.renew_leases),
             every(0, workers.measure_lag),
-            every(1, workers.hear_cancellations),
+            every(1, workers.hear_signals),
             every(recovery.SCAN_SECONDS, recovery.Recovery(store, journals, catalog, workers, metrics).scan),
             every(webhooks.SCAN_SECONDS, announcer.scan),
             every(5, services.refresh_gauges),
+            every(60, journals.forget_idle),
+            every(3600, services.sweep_approvals),
         )
     )
     stack.push_async_callback(workers.drain, settings.drain_seconds)
     return services
 
 
-def _webhook_target(settings: Settings) -> webhooks.WebhookTarget | None:
+def _tracer(settings: Settings, endpoints: Mapping[str, EndpointDefinition]) -> "Tracer":
+    from app.telemetry.spans import SpanMaker
+    from app.telemetry.traces import Tracer
+
+    providers = {name: "anthropic" if it.api == "anthropic" else "openai" for name, it in endpoints.items()}
+    return Tracer(settings.traces_url, SpanMaker(providers, settings.traces_hold_content))
+
+
+def webhook_target(settings: Settings) -> webhooks.WebhookTarget | None:
     if settings.webhook_url and settings.webhook_secret:
         return webhooks.WebhookTarget(settings.webhook_url, webhook_key(settings.webhook_secret))
     return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from app.agent.approvals import denial
 from app.agent.run import Run
 from app.agent.searching import query_of, search_result
-from app.agent.turn import CallState
+from app.agent.turn import CallState, Turn
 from app.core.calls import (
     Backend,
     Backends,
@@ -21,13 +21,14 @@ from app.core.calls import (
 )
 from app.core.definitions.backend import mask_url
 from app.core.definitions.tool import Approver
-from app.core.entries import ApprovalAsked, CallChecked, CallFinished, CallStarted, EscalationRaised
+from app.core.entries import ApprovalAsked, CallChecked, CallFinished, CallStarted, EscalationRaised, EscalationReason
 from app.core.escalations import Escalation, EscalationQueue, same_call
 from app.core.ids import digest, new_approval_id
 from app.core.releases import Definitions
 from app.core.tool_search import SEARCH_TOOL, FindTools
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics
+from app.telemetry.trace_ids import traceparent_of_call
 
 _TOOLS_NAMED_IN_AN_ERROR = 40
 
@@ -39,6 +40,7 @@ class Dispatcher:
     escalations: EscalationQueue
     find_tools: FindTools
     metrics: Metrics
+    traced: bool
 
     async def run_calls(self, run: Run, calls: list[CallState]) -> None:
         await run.flush()
@@ -114,9 +116,9 @@ class Dispatcher:
             )
         )
         if effect == "read":
-            return await run.unless_interrupted(self.backends.send(call, backend, _context(run, state)))
+            return await run.unless_interrupted(self.backends.send(call, backend, self._context(run, state)))
         await run.flush()
-        return await run.wait_for(self.backends.send(call, backend, _context(run, state)))
+        return await run.wait_for(self.backends.send(call, backend, self._context(run, state)))
 
     async def _recover(self, run: Run, state: CallState) -> Outcome:
         """A dead worker may have sent it. Only the very same request, with the same key, may go again."""
@@ -128,7 +130,7 @@ class Dispatcher:
             return unknown_outcome()
         if _fingerprint(call, backend) != state.started.fingerprint:
             return unknown_outcome()
-        return await run.wait_for(self.backends.send(call, backend, _context(run, state, sent_before=True)))
+        return await run.wait_for(self.backends.send(call, backend, self._context(run, state, sent_before=True)))
 
     async def _prepare(self, run: Run, state: CallState) -> tuple[PreparedCall, Backend]:
         started = run.turn.started
@@ -161,10 +163,21 @@ class Dispatcher:
         wanted = tool.declared - tool.definition.bind.keys()
         arguments = {key: value for key, value in call.arguments.items() if key in wanted}
         check, backend = tool.prepare(arguments, run.turn.started.caller), await self._backend(run, tool)
-        if outcome := await run.unless_interrupted(self.backends.send(check, backend, _context(run, state))):
+        if outcome := await run.unless_interrupted(self.backends.send(check, backend, self._context(run, state))):
             attempts, error = outcome.attempts, outcome.error
             run.note(CallChecked(at=time.time(), call_id=state.call.id, tool=name, attempts=attempts, error=error))
         return outcome
+
+    def _context(self, run: Run, state: CallState, *, sent_before: bool = False) -> CallContext:
+        started = run.turn.started
+        return CallContext(
+            caller=started.caller,
+            idempotency_key=state.call.id,
+            traceparent=traceparent_of_call(started.traceparent, state.call.id) if self.traced else started.traceparent,
+            deadline=run.turn.deadline,
+            may_send=run.may_send,
+            sent_before=sent_before,
+        )
 
     def _ask_approval(
         self, run: Run, state: CallState, call: PreparedCall, approver: Approver, fingerprint: str
@@ -192,8 +205,8 @@ class Dispatcher:
         self.metrics.tool_call(backend, label, outcome.error or "ok", seconds)
         raised = None
         if outcome.error == "forbidden" or (outcome.error == "outcome_unknown" and state.started):
-            raised = EscalationRaised(f"esc_{digest(state.call.id, outcome.error)}", outcome.error)
-            escalation = _escalation(run, state, raised, backend)
+            raised = raised_by(state, outcome.error)
+            escalation = escalation_of(run.turn, state, raised, backend)
             # First the queue and then the journal: a crash in between repeats this, and the other order would lose it.
             await run.insist(lambda: self.escalations.open(escalation))
         run.note(
@@ -215,19 +228,12 @@ def _fingerprint(call: PreparedCall, backend: Backend) -> str:
     return digest(request, mask_url(backend.definition.base_url), call.arguments)
 
 
-def _context(run: Run, state: CallState, *, sent_before: bool = False) -> CallContext:
-    return CallContext(
-        caller=run.turn.started.caller,
-        idempotency_key=state.call.id,
-        traceparent=run.turn.started.traceparent,
-        deadline=run.turn.deadline,
-        may_send=run.may_send,
-        sent_before=sent_before,
-    )
+def raised_by(state: CallState, reason: EscalationReason) -> EscalationRaised:
+    return EscalationRaised(f"esc_{digest(state.call.id, reason)}", reason)
 
 
-def _escalation(run: Run, state: CallState, raised: EscalationRaised, backend: str) -> Escalation:
-    started = run.turn.started
+def escalation_of(turn: Turn, state: CallState, raised: EscalationRaised, backend: str) -> Escalation:
+    started = turn.started
     return Escalation(
         id=raised.id,
         at=time.time(),

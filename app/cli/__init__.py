@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from app.cli import chatting, checking, demo, files, importing, keys, releases, serving, tools
+from app.cli import chatting, checking, demo, files, importing, keys, ops, releases, serving, tools
 from app.cli.output import CommandFailed, one_line
 from app.core.errors import StartupError
 
@@ -16,7 +16,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (serving, demo, chatting, files, importing, checking, tools, releases, keys):
+for module in (serving, demo, chatting, files, importing, checking, tools, releases, keys, ops):
     cli.add_typer(module.commands)
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from zlib import crc32
 
 from app.agent.journal import Journals
 from app.agent.run import Terms
@@ -21,11 +23,20 @@ from app.core.store import Store
 from app.core.views import timestamp
 
 _TITLE_CHARACTERS = 100
+_LONGEST_PAUSE_SECONDS = 31 * 86_400
+"""An approval can keep a conversation alive for this long after its last message, on top of the retention."""
+_READ_AT_ONCE = 50
 
 
 def journal_name(caller: Caller, conversation_id: str) -> str:
     """The owner is part of the name, so another owner's id is simply an unknown one."""
-    return digest(caller.owner, conversation_id)
+    name = digest(caller.owner, conversation_id)
+    return name if caller.user is None else _shelf(caller.user) + name[3:]
+
+
+def _shelf(user: str) -> str:
+    """Erasing a user reads only the journals that start with this. It is too short to tell whose a turn's id is."""
+    return f"{crc32(user.encode()) % 4096:03x}"
 
 
 def busy() -> Conflict:
@@ -39,8 +50,12 @@ def latest_turn(principal: Principal, conversation: Conversation) -> Turn:
     return turn
 
 
+def _lists(user: str | None, visitor: str | None = None) -> str:
+    return f"conversations/{digest(user, visitor)}/"
+
+
 def _index(caller: Caller) -> str:
-    return f"conversations/{digest(caller.owner)}"
+    return _lists(caller.user, caller.visitor) + caller.source
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +67,9 @@ class Conversations:
     async def touch(self, caller: Caller, conversation_id: str, now: float) -> None:
         """Comes before the turn's first append, so that no stored conversation is ever missing from its list."""
         if caller.is_one_person:
-            await self.store.index_add(_index(caller), conversation_id, now, ttl=self.terms.retention_seconds)
+            ttl = self.terms.retention_seconds
+            floor = ttl and now - ttl - _LONGEST_PAUSE_SECONDS
+            await self.store.index_add(_index(caller), conversation_id, now, ttl=ttl, floor=floor)
 
     async def page(self, principal: Principal, limit: int, cursor: str | None) -> Listing[JsonObject]:
         if not (caller := principal.caller).is_one_person:
@@ -62,8 +79,7 @@ class Conversations:
         return {"items": [item for item in items if item and principal.may_use(item["agent"])], "next": page["next"]}
 
     async def _summary(self, caller: Caller, conversation_id: str, touched_at: float) -> JsonObject | None:
-        records = (await self.store.read(journal_name(caller, conversation_id))).entries
-        if not (records and isinstance(first := ENTRIES.decode(records[0]), TurnStarted)):
+        if (first := await self._first_entry(journal_name(caller, conversation_id))) is None:
             if touched_at < time.time() - 60:  # a newer one may be just about to start
                 await self.store.index_remove(_index(caller), conversation_id)
             return None
@@ -75,11 +91,35 @@ class Conversations:
             "updated_at": timestamp(touched_at),
         }
 
-    async def read(self, principal: Principal, conversation_id: str) -> JsonObject:
+    async def _first_entry(self, journal: str) -> TurnStarted | None:
+        records = (await self.store.read(journal, limit=1)).entries
+        return first if records and isinstance(first := ENTRIES.decode(records[0]), TurnStarted) else None
+
+    async def of_user(self, user: str) -> AsyncIterator[list[TurnStarted]]:
+        """In batches, the first entry of each of the user's conversations, listed or not."""
+        async for batch in self.store.scan("journal", _shelf(user)):
+            for start in range(0, len(batch), _READ_AT_ONCE):
+                part = batch[start : start + _READ_AT_ONCE]
+                firsts = await asyncio.gather(*(self._first_entry(journal.name) for journal in part))
+                yield [first for first in firsts if first and first.caller.user == user]
+
+    async def erase_lists(self, user: str) -> None:
+        async for batch in self.store.scan("index", _lists(user)):
+            for index in batch:
+                while members := await self.store.index_range(index.name, 500):
+                    await asyncio.gather(*(self.store.index_remove(index.name, member) for member, _ in members))
+
+    async def look(self, principal: Principal, conversation_id: str) -> Conversation:
+        """One that exists and that the caller may see."""
         conversation = await self.journals.look(journal_name(principal.caller, conversation_id))
+        latest_turn(principal, conversation)
+        return conversation
+
+    async def read(self, principal: Principal, conversation_id: str) -> JsonObject:
+        conversation = await self.look(principal, conversation_id)
         return {
             "conversation_id": conversation_id,
-            "agent": latest_turn(principal, conversation).started.agent,
+            "agent": conversation.turns[-1].started.agent,
             "turns": [history_view(turn) for turn in conversation.turns],
         }
 
@@ -90,6 +130,7 @@ class Conversations:
         if running or (await self.store.erase(journal.name, journal.position.head)).refused:
             raise busy()
         await self.store.index_remove(_index(principal.caller), conversation_id)
+        await self.store.signal(f"erased {journal.name}")
 
     async def trace(self, turn_id: str) -> JsonObject:
         if (name := journal_of(turn_id)) and (turn := (await self.journals.look(name)).find_turn(turn_id)):

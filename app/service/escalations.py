@@ -90,12 +90,30 @@ class Escalations:
         found = await asyncio.gather(*map(self._load, ids))
         return tuple(_notice(it, it.resolution) for it in found if it and it.resolution)
 
+    async def erase_user(self, user: str, *, open_ones: bool) -> tuple[int, list[str]]:
+        """How many were erased, and the ids of the open ones that were not."""
+        erased, kept = 0, set()
+        async for batch in self.store.scan("document", _key("")):
+            for it in await asyncio.gather(*(self._load(item.name.removeprefix(_key(""))) for item in batch)):
+                if it is None or it.user != user:
+                    continue
+                if not (it.resolution or open_ones):
+                    kept.add(it.id)
+                    continue
+                for index in (_twins(it), "escalations/open", "escalations/resolved"):
+                    await self.store.index_remove(index, it.id)
+                await self.store.delete(_key(it.id))
+                erased += 1
+        return erased, sorted(kept)
+
     async def _load(self, escalation_id: str) -> Escalation | None:
         document = await self.store.get(_key(escalation_id))
         return _ESCALATIONS.decode(document.value) if document else None
 
     async def _file_as_resolved(self, escalation: Escalation, resolution: Resolution) -> None:
-        await self.store.index_add("escalations/resolved", escalation.id, resolution.at, ttl=self.retention_seconds)
+        ttl = self.retention_seconds
+        floor = ttl and time.time() - ttl
+        await self.store.index_add("escalations/resolved", escalation.id, resolution.at, ttl=ttl, floor=floor)
         await self.store.index_remove(_twins(escalation), escalation.id)
         # Last, so that after a crash it is still listed, and resolving it again finishes the work.
         await self.store.index_remove("escalations/open", escalation.id)

@@ -1,5 +1,7 @@
 """What an `Idempotency-Key` stands for: one request body, and the one turn that answers it."""
 
+import asyncio
+
 from msgspec import Struct
 
 from app.core.caller import Caller
@@ -22,7 +24,7 @@ _CLAIMS: Codec[Claim] = Codec(Claim)
 
 async def first_claim(store: Store, caller: Caller, key: str, claim: Claim) -> Claim:
     """The claim that was first made with this key: `claim`, if there was none."""
-    name = f"idempotency/{digest(caller.owner, key)}"
+    name = _claims_of(caller.user) + digest(caller.owner, key)
     if await store.put(name, _CLAIMS.encode(claim), if_version="", ttl=KEPT_SECONDS):
         return claim
     if (document := await store.get(name)) is None:
@@ -31,3 +33,14 @@ async def first_claim(store: Store, caller: Caller, key: str, claim: Claim) -> C
     if first.request != claim.request:
         raise Invalid("Idempotency-Key", "was used with another request", code="idempotency_key_reused")
     return first
+
+
+async def erase_claims(store: Store, user: str) -> int:
+    erased = 0
+    async for batch in store.scan("document", _claims_of(user)):
+        erased += len(await asyncio.gather(*(store.delete(claim.name) for claim in batch)))
+    return erased
+
+
+def _claims_of(user: str | None) -> str:
+    return f"idempotency/{digest(user)}/"

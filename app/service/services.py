@@ -9,6 +9,7 @@ from app.core.store import Store
 from app.service.approvals import Approvals
 from app.service.authentication import Authenticator
 from app.service.conversations import Conversations
+from app.service.erasure import Erasure
 from app.service.escalations import Escalations
 from app.service.keys import Keys
 from app.service.registry import Registry
@@ -38,6 +39,13 @@ class Services:
     conversations: Conversations
     approvals: Approvals
     escalations: Escalations
+    erasure: Erasure
 
     async def refresh_gauges(self) -> None:
         self.metrics.escalations_open.set(await self.escalations.count_open())
+
+    async def sweep_approvals(self) -> None:
+        """Reading the operators' queue drops what has expired or was withdrawn, and perhaps no operator reads it."""
+        page = await self.approvals.queue.page(100, None)
+        while page["next"]:
+            page = await self.approvals.queue.page(100, page["next"])

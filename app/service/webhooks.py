@@ -3,11 +3,12 @@
 import base64
 import hmac
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec import Struct
 
-from app.core.jsontext import JsonObject, dumps
+from app.core.jsontext import JsonObject, dumps, loads
 from app.core.records import Codec
 from app.core.store import Store
 from app.core.views import timestamp
@@ -19,6 +20,7 @@ SCAN_SECONDS = 0.5
 _TIMEOUT_SECONDS = 10
 _WAITS = (1, 2, 5, 15, 60, 300, 900, *[3600] * 72)
 _REMEMBERED_SECONDS = 30 * 86_400
+_PREFIX = "webhook/"
 _DUE = "webhooks/due"
 
 
@@ -49,8 +51,8 @@ class Webhooks:
         if self.target:
             now = time.time()
             body = dumps({"type": kind, "timestamp": timestamp(now), "data": data}).decode()
-            await self.store.put(f"webhook/{message_id}", _DELIVERIES.encode(_Delivery(body)), if_version="")
-            await self.store.index_add(_DUE, message_id, now)
+            await self._put(message_id, _Delivery(body), if_version="")
+            await self._schedule(message_id, now)
 
     async def scan(self) -> None:
         if self.target:
@@ -58,29 +60,55 @@ class Webhooks:
             await for_each(due, self._deliver)
 
     async def _deliver(self, message_id: str) -> None:
-        key = f"webhook/{message_id}"
+        key = _PREFIX + message_id
         document = await self.store.get(key)
         delivery = _DELIVERIES.decode(document.value) if document else _Delivery("")
         if not (document and delivery.body):
             await self.store.index_remove(_DUE, message_id)
             return
         if delivery.not_before > time.time():
-            await self.store.index_add(_DUE, message_id, delivery.not_before)
+            await self._schedule(message_id, delivery.not_before)
             return
         # The claim keeps other replicas off, and runs out by itself if this one dies.
         claim = _Delivery(delivery.body, delivery.attempts + 1, time.time() + _TIMEOUT_SECONDS + 2)
-        if not await self.store.put(key, _DELIVERIES.encode(claim), if_version=document.version):
+        if not await self._put(message_id, claim, document.version):
             return
         delivered = await self._post(message_id, delivery.body.encode())
         if delivered or claim.attempts > len(_WAITS):
             if not delivered:
                 log.error("webhook_abandoned", id=message_id, attempts=claim.attempts)
-            await self.store.put(key, _DELIVERIES.encode(_Delivery("")), ttl=_REMEMBERED_SECONDS)
+            await self._put(message_id, _Delivery(""))
             await self.store.index_remove(_DUE, message_id)
-        else:
+        # Its user may have been erased meanwhile, and a retry must not bring the body back.
+        elif (document := await self.store.get(key)) and _DELIVERIES.decode(document.value) == claim:
             retry = _Delivery(delivery.body, claim.attempts, time.time() + _WAITS[delivery.attempts])
-            await self.store.put(key, _DELIVERIES.encode(retry))
-            await self.store.index_add(_DUE, message_id, retry.not_before)
+            await self._put(message_id, retry, document.version)
+            await self._schedule(message_id, retry.not_before)
+
+    async def erase_user(self, user: str, *, but: Collection[str]) -> int:
+        """Drops the undelivered announcements about a user, and returns how many."""
+
+        async def erase(key: str) -> bool:
+            message_id, document = key.removeprefix(_PREFIX), await self.store.get(key)
+            body = _DELIVERIES.decode(document.value).body if document else ""
+            if not body or message_id in but or loads(body)["data"].get("user") != user:
+                return False
+            await self.store.delete(key)
+            await self.store.index_remove(_DUE, message_id)
+            return True
+
+        erased = 0
+        async for batch in self.store.scan("document", _PREFIX):
+            erased += sum(await for_each([item.name for item in batch], erase))
+        return erased
+
+    async def _put(self, message_id: str, delivery: _Delivery, if_version: str | None = None) -> bool:
+        """Even one that waits expires, in case the webhook is unset and nobody looks at it again."""
+        record = _DELIVERIES.encode(delivery)
+        return await self.store.put(_PREFIX + message_id, record, if_version=if_version, ttl=_REMEMBERED_SECONDS)
+
+    async def _schedule(self, message_id: str, at: float) -> None:
+        await self.store.index_add(_DUE, message_id, at, ttl=_REMEMBERED_SECONDS)
 
     async def _post(self, message_id: str, body: bytes) -> bool:
         assert self.target

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from app.agent.journal import Journal, Journals
@@ -10,7 +10,7 @@ from app.agent.loop import Loop
 from app.agent.run import LeaseLost, Run, Terms
 from app.agent.turn import Turn
 from app.agent.views import failed_view, turn_view
-from app.core.entries import Entry, Problem
+from app.core.entries import Entry, Problem, TurnStarted
 from app.core.errors import GatewayError, StoreUnavailable, Unavailable
 from app.core.ids import journal_of
 from app.core.store import Store
@@ -21,14 +21,18 @@ from app.telemetry.metrics import Metrics
 _MOST_LAG_SECONDS = 1.0
 _GOES_ON = "The turn is finished in the background if its deadline allows; read the conversation to see how it ended."
 
+RecordSpans = Callable[[TurnStarted, Sequence[Entry], int], None]
+"""Takes a turn's entries, and the index of the first that belongs to the run."""
+
 
 class Job:
-    __slots__ = ("entries_at_end", "is_done", "run", "task", "turn", "view")
+    __slots__ = ("entries_at_end", "first_entry", "is_done", "run", "task", "turn", "view")
 
     task: asyncio.Task[None]
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, opening_entries: int) -> None:
         self.run = run
+        self.first_entry = max(0, len(run.turn.entries) - opening_entries)
         self.turn = run.turn
         self.is_done = False
         self.entries_at_end: int | None = None
@@ -38,9 +42,17 @@ class Job:
 
 class Workers:
     def __init__(
-        self, store: Store, terms: Terms, journals: Journals, loop: Loop, metrics: Metrics, max_turns: int
+        self,
+        store: Store,
+        terms: Terms,
+        journals: Journals,
+        loop: Loop,
+        metrics: Metrics,
+        max_turns: int,
+        record_spans: RecordSpans | None,
     ) -> None:
         self._max_turns = max_turns
+        self._record_spans = record_spans
         self._starting = 0
         self._lag = 0.0
         self._store = store
@@ -82,7 +94,7 @@ class Workers:
                 return None
         finally:
             self._starting -= 1
-        job = self.jobs[journal.name] = Job(run)
+        job = self.jobs[journal.name] = Job(run, len(entries))
         job.task = asyncio.create_task(self._work(job))
         return job
 
@@ -91,6 +103,8 @@ class Workers:
         run = Run(self._store, self._terms, journal)
         if closed := await run.open(entries, hold=False):
             self.report(run, turn_view(run.turn))
+            if self._record_spans:
+                self._record_spans(run.turn.started, run.turn.entries, len(run.turn.entries) - len(entries))
         return closed
 
     async def _work(self, job: Job) -> None:
@@ -117,6 +131,8 @@ class Workers:
             run.wake()
         if job.view:
             self.report(run, job.view)
+        if self._record_spans:
+            self._record_spans(job.turn.started, job.turn.entries, job.first_entry)
 
     def report(self, run: Run, view: TurnView) -> None:
         seconds, started = time.monotonic() - run.began_at, run.turn.started
@@ -153,11 +169,13 @@ class Workers:
         for start in range(0, len(stale), 500):
             await asyncio.gather(*map(_renew, stale[start : start + 500]))
 
-    async def hear_cancellations(self) -> None:
+    async def hear_signals(self) -> None:
         async for message in self._store.signals():
-            kind, _, turn_id = message.partition(" ")
+            kind, _, subject = message.partition(" ")
             if kind == "cancel":
-                self.cancel_here(turn_id)
+                self.cancel_here(subject)
+            elif kind == "erased":
+                self._journals.forget(subject)
 
     def cancel_here(self, turn_id: str) -> None:
         if (job := self.jobs.get(journal_of(turn_id) or "")) and job.turn.id == turn_id:

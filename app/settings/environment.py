@@ -19,6 +19,7 @@ from app.core.definitions.base import Name, describe
 from app.core.errors import StartupError
 
 PREFIX = "TOOLGATE_"
+_OPENAI_ACCOUNT = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
 
 
 def _check_fernet_keys(keys: SecretStr) -> SecretStr:
@@ -53,6 +54,9 @@ def _origin(text: str) -> str:
 
 def _vendor(name: str) -> Any:
     return Field(None, validation_alias=name)
+
+
+_Word = Annotated[str, AfterValidator(str.lower)] | None
 
 
 class Settings(BaseSettings):
@@ -94,6 +98,13 @@ class Settings(BaseSettings):
     webhook_secret: SecretStr | None = None
     embedding_model: str | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
+    otlp_endpoint: Url | None = _vendor("OTEL_EXPORTER_OTLP_ENDPOINT")
+    otlp_traces_endpoint: Url | None = _vendor("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    otlp_protocol: _Word = _vendor("OTEL_EXPORTER_OTLP_PROTOCOL")
+    otlp_traces_protocol: _Word = _vendor("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL")
+    otel_exporter: _Word = _vendor("OTEL_TRACES_EXPORTER")
+    otel_disabled: _Word = _vendor("OTEL_SDK_DISABLED")
+    otel_content: _Word = _vendor("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
 
     @model_validator(mode="after")
     def _check_webhook(self) -> Self:
@@ -111,6 +122,31 @@ class Settings(BaseSettings):
             raise ValueError(f"{PREFIX}JWT_ISSUER, _AUDIENCE, and one of _JWKS_URL and _SECRET must be set together")
         return self
 
+    @model_validator(mode="after")
+    def _check_tracing(self) -> Self:
+        if self.exports_traces and self.otel_exporter not in (None, "otlp"):
+            raise ValueError("OTEL_TRACES_EXPORTER: must be otlp or none")
+        if self.exports_traces and (self.otlp_traces_protocol or self.otlp_protocol) not in (None, "http/protobuf"):
+            raise ValueError("OTEL_EXPORTER_OTLP_PROTOCOL: must be http/protobuf, which collectors take on port 4318")
+        return self
+
+    @property
+    def exports_traces(self) -> bool:
+        wanted = self.otel_exporter or self.traces_url
+        return bool(wanted) and self.otel_exporter != "none" and self.otel_disabled != "true"
+
+    @property
+    def traces_url(self) -> str | None:
+        return self.otlp_traces_endpoint or (self.otlp_endpoint and f"{self.otlp_endpoint.rstrip('/')}/v1/traces")
+
+    @property
+    def traces_hold_content(self) -> bool:
+        return self.otel_content in ("true", "span_only", "span_and_event")
+
+    @property
+    def plain_redis_url(self) -> str | None:
+        return self.redis_url.get_secret_value() if self.redis_url else None
+
     @property
     def retention_seconds(self) -> float | None:
         return self.retention_days * 86_400 or None
@@ -120,6 +156,7 @@ def load_settings(env_file: Path | None = Path(".env"), **overrides: Any) -> Set
     try:
         in_file = dotenv_values(env_file, encoding="utf-8-sig") if env_file else {}
         _refuse_misspellings([*os.environ, *in_file])
+        _pass_to_libraries(in_file)
         return Settings(_env_file=env_file, **overrides)
     except UnicodeDecodeError:
         raise StartupError(f"{env_file} is not UTF-8. Save it again in that encoding.") from None
@@ -127,6 +164,16 @@ def load_settings(env_file: Path | None = Path(".env"), **overrides: Any) -> Set
         field, reason = describe(error.errors(include_input=False)[0])
         variable = field if field.isupper() else PREFIX + field.partition(".")[0].upper()
         raise StartupError(f"{variable}: {reason}" if field else reason) from None
+
+
+def _pass_to_libraries(in_file: dict[str, str | None]) -> None:
+    """OpenTelemetry and the OpenAI SDK read these from the environment themselves."""
+    names = [name for name in in_file if name.startswith("OTEL_")]
+    if any(in_file.get(name) for name in _OPENAI_ACCOUNT):
+        names += [*_OPENAI_ACCOUNT, "OPENAI_API_KEY"]  # The account is sent only along with its own key.
+    for name in names:
+        if (value := in_file.get(name)) and not os.environ.get(name):
+            os.environ[name] = value.strip()
 
 
 def _refuse_misspellings(variables: list[str]) -> None:

@@ -52,6 +52,18 @@ def open_snapshot(data_dir: Path) -> Iterator[sqlite3.Connection]:
         raise StartupError(f"Cannot read the store at {path}: {error}. Check TOOLGATE_DATA_DIR.") from None
 
 
+@contextmanager
+def retiring(data_dir: Path) -> Iterator[None]:
+    """Keeps gateways off the store. If the block succeeds, the file is renamed, so that none runs on it again."""
+    path = data_dir / FILE_NAME
+    if not path.is_file():
+        raise StartupError(f"There is no embedded store at {path}. Check TOOLGATE_DATA_DIR.")
+    with open_database(data_dir) as database:
+        yield
+        database.close()  # which empties the write-ahead log into the file
+        path.replace(path.with_name(f"{FILE_NAME}.moved"))
+
+
 def _connect(path: Path) -> closing[sqlite3.Connection]:
     # An existing file is not opened here: closing any descriptor of it would drop this process's locks on it.
     with suppress(FileExistsError):

@@ -1,0 +1,29 @@
+"""Erasing a user, and rotating the encryption key."""
+
+from fastapi import APIRouter, Response
+
+from app.api.auth import Admin, Gateway
+from app.api.bodies import Json
+from app.service.rotation import rotate_key
+from app.telemetry.logs import log
+
+router = APIRouter(tags=["operations"])
+
+
+@router.delete("/users/{user:path}")
+async def erase_user(principal: Admin, gateway: Gateway, user: str, open_escalations: bool = False) -> Response:
+    """Cancels the user's turns and erases their data, under every key name and issuer.
+
+    Open escalations stay and are named in the answer, unless `open_escalations` is true.
+    """
+    answer = await gateway.erasure.erase_user(principal, user, open_escalations=open_escalations)
+    log.info("user_erased", by=principal.label, **answer)
+    return Json(answer)
+
+
+@router.post("/encryption/rotate")
+async def rotate_encryption_key(principal: Admin, gateway: Gateway) -> Response:
+    """Encrypts every backend secret, live or staged, with the first key in TOOLGATE_ENCRYPTION_KEY."""
+    answer = await rotate_key(gateway.catalog)
+    log.info("secrets_reencrypted", by=principal.label, **answer)
+    return Json(answer)

@@ -1,0 +1,60 @@
+"""The commands' work on a store itself, with the gateway's own settings and no gateway."""
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from app.catalog.catalog import Catalog
+from app.catalog.vault import Vault
+from app.cli.output import CommandFailed
+from app.core.store import Store
+from app.main import webhook_target
+from app.service.backups.closing import Closer
+from app.service.backups.restoring import Restored, restore
+from app.service.backups.saving import save
+from app.service.escalations import Escalations
+from app.service.webhooks import Webhooks
+from app.settings.credentials import find_credentials
+from app.settings.environment import Settings
+from app.store.opening import open_store
+from app.store.sqlite.file import FILE_NAME, retiring
+from app.store.sqlite.store import read_sqlite
+from app.telemetry.metrics import Metrics
+from app.tools.compiler import compile_tool
+from app.tools.outbound import Outbound
+
+
+async def back_up(settings: Settings, path: Path) -> int:
+    if path.name.startswith(FILE_NAME):
+        raise CommandFailed(f"{path} is named like the embedded store itself. Choose another name.")
+    url = settings.plain_redis_url
+    async with open_store(url, settings.data_dir, Metrics()) if url else read_sqlite(settings.data_dir) as store:
+        return await save(store, path)
+
+
+async def restore_from(settings: Settings, path: Path, *, keep_approvals: bool) -> tuple[Restored, list[str]]:
+    """Also returns the backends whose secrets the encryption keys do not open."""
+    async with AsyncExitStack() as stack:
+        keys = find_credentials(settings).encryption_keys
+        store: Store = await stack.enter_async_context(
+            open_store(settings.plain_redis_url, settings.data_dir, Metrics())
+        )
+        webhooks = Webhooks(store, await stack.enter_async_context(Outbound()), webhook_target(settings))
+        catalog = Catalog(store, Vault(store, keys), compile_tool)
+        closer = Closer(catalog, Escalations(store, webhooks, settings.retention_seconds))
+        restored = await restore(store, closer, path, keep_approvals=keep_approvals)
+        secrets = await catalog.stored_secrets()
+        return restored, sorted({backend for backend, name in secrets if await catalog.vault.get(name) is None})
+
+
+async def move_to_redis(settings: Settings) -> tuple[Restored, list[str]]:
+    """Pending approvals can be kept, because the original is locked throughout and never runs again."""
+    if not settings.redis_url:
+        raise CommandFailed("Set TOOLGATE_REDIS_URL to the Redis to move to.")
+    copy = settings.data_dir / "moving.backup"
+    with retiring(settings.data_dir):
+        try:
+            async with read_sqlite(settings.data_dir) as store:
+                await save(store, copy)
+            return await restore_from(settings, copy, keep_approvals=True)
+        finally:
+            copy.unlink(missing_ok=True)

@@ -1,0 +1,90 @@
+"""Fills an empty store from a backup."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import get_args
+
+from app.agent.state import fold
+from app.catalog.catalog import JOURNAL as REGISTRY
+from app.core.entries import ENTRIES, TurnEnded
+from app.core.errors import Conflict
+from app.core.ids import random_id
+from app.core.store import Append, Kind, Store
+from app.service.backups.closing import Closer
+from app.service.backups.format import Counter, Document, Index, Journal, Record, reading
+from app.service.chores import for_each
+
+_AT_ONCE = 64
+
+
+@dataclass(slots=True)
+class Restored:
+    conversations: int = 0
+    closed_turns: int = 0
+    paused_turns: int = 0
+
+
+async def restore(store: Store, closer: Closer, path: Path, *, keep_approvals: bool) -> Restored:
+    """`keep_approvals` is safe only if no gateway has run on the original since the backup."""
+    for _ in reading(path):
+        pass  # the whole file is checked before anything is written
+    for kind in get_args(Kind):
+        async for _batch in store.scan(kind):
+            raise Conflict("The store is not empty, and a backup is restored only into an empty one.")
+    restorer, records = _Restorer(store), reading(path)
+    while batch := list(islice(records, _AT_ONCE)):
+        # A scan can give a counter twice, and two additions at once would double it.
+        for counter in (record for record in batch if isinstance(record, Counter)):
+            await restorer.write(counter)
+        await for_each([record for record in batch if not isinstance(record, Counter)], restorer.write)
+    # Last, and each in one append with its ending: a restore that breaks off leaves no turn that could be taken over.
+    await closer.catalog.sync()
+    for journal in restorer.unfinished.values():
+        await restorer.settle(journal, closer, keep_approvals)
+    return restorer.restored
+
+
+class _Restorer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.unfinished: dict[str, Journal] = {}
+        self.restored = Restored()
+
+    async def write(self, record: Record) -> None:
+        if (ttl := _time_left(record)) == 0:
+            return
+        match record:
+            case Journal(name=name, entries=entries):
+                if name == REGISTRY or isinstance(ENTRIES.decode(entries[-1]), TurnEnded):
+                    await self._append(record, entries)
+                else:
+                    self.unfinished[name] = record
+            case Index(name=name, members=members):
+                for start in range(0, len(members), _AT_ONCE):
+                    part = members[start : start + _AT_ONCE]
+                    await asyncio.gather(*(self._store.index_add(name, *member, ttl=ttl) for member in part))
+            case Document(name=name, value=value):
+                await self._store.put(name, value, ttl=ttl)
+            case Counter(name=name, total=total) if ttl:
+                await self._store.increment(name, total - await self._store.increment(name, 0, ttl), ttl)
+
+    async def settle(self, journal: Journal, closer: Closer, keep_approvals: bool) -> None:
+        turn = fold(map(ENTRIES.decode, journal.entries)).turns[-1]
+        if turn.paused and keep_approvals:
+            await self._append(journal, journal.entries, min(asked.expires_at for asked in turn.pending_approvals))
+            self.restored.paused_turns += 1
+        else:
+            await self._append(journal, [*journal.entries, *map(ENTRIES.encode, await closer.close(turn))])
+            self.restored.closed_turns += 1
+
+    async def _append(self, journal: Journal, entries: list[bytes], due_at: float | None = None) -> None:
+        append = Append(entries=entries, after="", head=random_id(), due_at=due_at, ttl=_time_left(journal))
+        refused = (await self._store.append(journal.name, append)).refused  # a scan can give a journal twice
+        self.restored.conversations += not refused and journal.name != REGISTRY
+
+
+def _time_left(record: Record) -> float | None:
+    return None if record.expires_at is None else max(0.0, record.expires_at - time.time())

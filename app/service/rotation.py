@@ -1,0 +1,16 @@
+"""Moves every backend secret to the newest encryption key."""
+
+from app.catalog.catalog import Catalog
+from app.core.jsontext import JsonObject
+
+
+async def rotate_key(catalog: Catalog) -> JsonObject:
+    outcomes = [(backend, await catalog.vault.reseal(secret)) for backend, secret in await catalog.stored_secrets()]
+    unreadable = sorted({backend for backend, outcome in outcomes if outcome == "unreadable"})
+    return {
+        "reencrypted": sum(outcome == "reencrypted" for _, outcome in outcomes),
+        "already_current": sum(outcome == "current" for _, outcome in outcomes),
+        "unreadable_backends": unreadable,
+        "old_keys": catalog.vault.old_keys,
+        "old_keys_can_go": not unreadable,
+    }
