@@ -11,6 +11,7 @@ from app.agent.dispatch import Dispatcher
 from app.agent.journal import Journals
 from app.agent.loop import Loop
 from app.agent.run import Terms
+from app.agent.twins import TwinGuard
 from app.api.application import build_api
 from app.catalog.catalog import Catalog
 from app.catalog.search.finder import ToolFinder
@@ -82,7 +83,7 @@ async def _open_services(
     queue = ApprovalQueue(store, journals, announcer)
     finder = await enter(ToolFinder(catalog, settings.embedding_model))
     sender, admission = Sender(outbound, metrics), Admission(store, settings.turns_per_minute)
-    dispatcher = Dispatcher(catalog, sender, escalations, ToolSearch(catalog, finder), metrics, traced=bool(tracer))
+    dispatcher = Dispatcher(catalog, sender, escalations, TwinGuard(store, escalations), ToolSearch(catalog, finder), metrics, traced=bool(tracer))
     loop = Loop(Asker(models, catalog, compile_output, admission.charge, metrics), dispatcher, queue.announce)
     workers = Workers(store, terms, journals, loop, metrics, settings.max_turns, tracer.record if tracer else None)
     conversations = Conversations(store, terms, journals)
@@ -91,6 +92,7 @@ async def _open_services(
     turns = Turns(store, journals, workers, opener, conversations)
     keys = Keys(catalog, credentials.admin_key)
     tokens = BrowserTokens(keys, credentials.encryption_keys)
+    issuer = _issuer(settings, outbound)
     services = Services(
         store=store,
         metrics=metrics,
@@ -101,12 +103,12 @@ async def _open_services(
         sender=sender,
         keys=keys,
         tokens=tokens,
-        authenticator=Authenticator(catalog, keys, tokens, _issuer(settings, outbound)),
+        authenticator=Authenticator(catalog, keys, tokens, issuer),
         registry=Registry(catalog, models),
         workers=workers,
         turns=turns,
         conversations=conversations,
-        approvals=Approvals(turns, queue),
+        approvals=Approvals(turns, queue, keys),
         escalations=escalations,
         erasure=Erasure(turns, queue, escalations),
     )
@@ -117,6 +119,7 @@ async def _open_services(
             every(1, workers.hear_signals),
             every(recovery.SCAN_SECONDS, recovery.Recovery(store, journals, catalog, workers, metrics).scan),
             every(webhooks.SCAN_SECONDS, announcer.scan),
+            *([every(10, issuer.refresh)] if issuer else []),
             every(5, services.refresh_gauges),
             every(60, journals.forget_idle),
             every(3600, services.sweep_approvals),

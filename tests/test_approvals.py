@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.backend import held_until
 from tests.harness.client import eventually, expect, path_of, problem, shown_text
-from tests.simulator import Call, Reply
+from tests.simulator import Call, Fail, Reply
 
 AMOUNT = {"amount": {"type": "number"}}
 
@@ -230,3 +230,48 @@ async def test_the_operators_queue_drops_what_the_user_withdrew(shop, put_refund
         return expect(await shop.get("/approvals?limit=1"), 200)["items"]
 
     assert [item["arguments"] for item in await eventually(first_page)] == [{"order_id": "3"}]
+
+
+async def test_without_parallel_calls_a_later_write_waits_behind_an_approval(shop, put_refund, sim, backend):
+    sim.responder = lambda asked: (
+        "Done." if asked.new_results else Reply(refund(), Call("cancel_order", {"order_id": "1"}))
+    )
+    approved, dropped = [await shop.chat(parallel_tool_calls=False) for _ in range(2)]
+    assert backend.requests == []
+
+    expect(await shop.decide(approved), 200)
+    cancelled = expect(await shop.post(f"{path_of(dropped)}/cancel"), 200)
+
+    assert [write.path for write in backend.writes] == ["/orders/1/refund", "/orders/1/cancel"]
+    assert [call["error"] for call in cancelled["tool_calls"]] == ["denied", "not_run"]
+
+
+async def test_repeating_a_decision_resumes_the_turn_that_failed_after_it(shop, put_refund, sim, backend):
+    sim.script(refund(), Fail(401), "Refunded.")
+    waiting = await shop.chat()
+    problem(await shop.decide(waiting), 502)
+
+    assert (expect(await shop.decide(waiting), 200)["reply"], len(backend.writes)) == ("Refunded.", 1)
+
+
+async def test_a_claim_that_the_user_has_lost_no_longer_counts(shop, sim, backend):
+    await shop.put_tool("wipe", "POST", "/{tenant}/wipe", bind={"tenant": "claims.tenant"})
+    tokens = [await shop.post("/tokens", {"claims": claims}) for claims in ({"tenant": "acme"}, {})]
+    before, after = (shop.with_key(response.json()["token"]) for response in tokens)
+    sim.script(Call("wipe"), "I may not.")
+
+    turn = expect(await after.decide(await before.chat()), 200)
+
+    assert (turn["tool_calls"][0]["error"], backend.requests) == ("login_required", [])
+
+
+async def test_a_revoked_keys_write_can_only_be_refused(shop, put_refund, sim, backend):
+    await put_refund(approval="operator")
+    created = expect(await shop.post("/keys", {"name": "leaked", "role": "chat"}), 201)
+    sim.script(refund(), "Refused.")
+    [approval] = (await shop.with_key(created["key"], "ann").chat())["approvals"]
+    await shop.delete(f"/keys/{created['id']}")
+
+    problem(await shop.post(f"/approvals/{approval['id']}", {"approve": True}), 409, "key_revoked")
+    expect(await shop.post(f"/approvals/{approval['id']}", {"approve": False}), 200)
+    assert backend.requests == []

@@ -137,7 +137,7 @@ async def test_an_issuers_keys_rotate_and_outlast_its_outage(start_gateway, back
     backend.on("/keys", {"keys": [public(new, "new")]})
     assert (await status(new, "ES256", "new"), await status(old, "RS256", "old")) == (200, 401)
     backend.on("/keys", respond({}, 500))
-    monkeypatch.setattr(issuer, "KEYS_FRESH_SECONDS", 0)
+    assert await status(new, "ES256", "unknown") == 401
     assert await status(new, "ES256", "new", sub="another") == 200
 
 
@@ -205,3 +205,10 @@ async def test_an_image_and_a_pdf_reach_the_model_under_their_true_types(gateway
 async def test_an_unusable_attachment_is_refused_with_its_cause(gateway, files, reason):
     attachments = [{"media_type": kind, "data": data} for kind, data in files]
     assert reason in problem(await gateway.post_chat(attachments=attachments), 422)["detail"]
+
+
+async def test_users_whose_names_differ_only_in_unusual_spaces_stay_apart(gateway, sim):
+    sim.script("Hi.")
+    turn = await gateway.chat()
+    for name in ("ann\u00a0", "ann\u3000", " ann"):
+        problem(await (await browser(gateway, user=name)).get(path_of(turn)), 404)

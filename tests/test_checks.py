@@ -65,3 +65,19 @@ async def test_a_change_that_would_break_the_link_is_refused(guarded):
     for name in ("missing", "cancel_order"):
         refused = problem(await guarded.put("/tools/cancel_order", write | {"check_with": name}), 422)
         assert refused["errors"][0]["field"] == "check_with"
+
+
+async def test_a_check_cannot_vouch_for_the_user_while_the_model_names_another(shop):
+    await shop.put_tool("my_order", "GET", "/{customer}/{order_id}", bind={"customer": "user.id"})
+    await shop.put_tool("cancel_order", "POST", "/{customer}/{order_id}/cancel")
+    write = expect(await shop.get("/tools/cancel_order"), 200) | {"check_with": "my_order"}
+
+    assert "must bind it" in problem(await shop.put("/tools/cancel_order", write), 422)["detail"]
+    expect(await shop.put("/tools/cancel_order", write | {"bind": {"customer": "user.id"}}), 200)
+
+
+async def test_a_check_that_fails_does_not_pass_for_a_failed_write(guarded, sim, backend):
+    backend.on("/orders/1", respond({}, 400))
+    sim.script(CANCEL, "Sorry.")
+    await guarded.chat()
+    assert "Nothing was sent, because the check `get_order` failed" in sim.requests[-1].new_results[0].content

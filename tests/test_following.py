@@ -144,3 +144,25 @@ async def test_repeating_a_failed_turn_resumes_it_only_while_it_is_the_latest(sh
     await shop.chat("Newer", conversation_id="c")
     problem(await shop.post_chat("Old", {"Idempotency-Key": "k2"}, conversation_id="c"), 502)
     assert len(sim.requests) == 5
+
+
+async def test_a_repeat_after_its_conversation_was_erased_runs_nothing(shop, sim, backend):
+    sim.script(CANCEL, "Cancelled.")
+    await shop.delete(path_of(await shop.chat("Cancel it", KEY)))
+
+    problem(await shop.post_chat("Cancel it", KEY), 410)
+
+    assert len(backend.writes) == 1
+
+
+async def test_a_refused_request_leaves_its_key_free(shop, sim):
+    problem(await shop.post_chat(headers=KEY, tool_choice={"name": "misspelt"}), 422, "invalid")
+    sim.script("Hi.")
+    assert (await shop.chat(headers=KEY))["reply"] == "Hi."
+
+
+async def test_ids_that_lead_nowhere_are_told_so(gateway, sim):
+    sim.script("Hi.")
+    await gateway.chat(conversation_id="c")
+    expect(await gateway.get("/conversations/c/events", {"Last-Event-ID": "1.0.99"}), 204)
+    problem(await gateway.post_chat(conversation_id=".."), 422)

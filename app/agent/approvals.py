@@ -27,7 +27,10 @@ def expiries(turn: Turn, now: float) -> list[ApprovalDecided]:
 def withdrawal(turn: Turn, now: float, by: str, stop_reason: str) -> list[Entry]:
     """Denies all that is pending, and ends the turn."""
     entries: list[Entry] = []
-    for asked in turn.pending_approvals:
-        decision = ApprovalDecided(at=now, call_id=asked.call_id, verdict="withdrawn", by=by)
-        entries += [decision, CallFinished(at=now, call_id=asked.call_id, outcome=denial(decision))]
+    for state in turn.open_calls:
+        outcome = failure("not_run", "The turn ended first, so this was not done.")
+        if state.pending_approval:
+            entries.append(decision := ApprovalDecided(at=now, call_id=state.call.id, verdict="withdrawn", by=by))
+            outcome = denial(decision)
+        entries.append(CallFinished(at=now, call_id=state.call.id, outcome=outcome))
     return [*entries, TurnEnded(at=now, status="cancelled", stop_reason=stop_reason)]

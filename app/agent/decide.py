@@ -60,7 +60,8 @@ def decide(conversation: Conversation, now: float, cancelled: bool) -> Next:
     if open_calls := turn.open_calls:
         if halt:
             return CloseCalls(open_calls, halt)
-        ready = [state for state in open_calls if not state.pending_approval]
+        due = open_calls if turn.started.parallel_tool_calls else open_calls[:1]
+        ready = [state for state in due if not state.pending_approval]
         return RunCalls(ready) if ready else Pause()
     if step := _after_answer(turn):
         return step

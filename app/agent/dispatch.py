@@ -8,6 +8,7 @@ from app.agent.approvals import denial
 from app.agent.run import Run
 from app.agent.searching import query_of, search_result
 from app.agent.turn import CallState, Turn
+from app.agent.twins import HeldBack, TwinGuard
 from app.core.calls import (
     Backend,
     Backends,
@@ -17,6 +18,7 @@ from app.core.calls import (
     PreparedCall,
     Tool,
     failure,
+    prepare_check,
     unknown_outcome,
 )
 from app.core.definitions.backend import mask_url
@@ -38,6 +40,7 @@ class Dispatcher:
     definitions: Definitions
     backends: Backends
     escalations: EscalationQueue
+    twins: TwinGuard
     find_tools: FindTools
     metrics: Metrics
     traced: bool
@@ -47,7 +50,7 @@ class Dispatcher:
         if run.cancelled:
             return
         await run.insist(self.definitions.sync)
-        if len(calls) == 1 or not run.turn.started.parallel_tool_calls:
+        if len(calls) == 1:
             await self._run_call(run, calls[0])
             return
         # Siblings are awaited even if one raises: a write in flight is never abandoned.
@@ -66,6 +69,10 @@ class Dispatcher:
             return
         try:
             outcome = await (self._recover(run, state) if state.may_have_taken_effect else self._make(run, state))
+        except HeldBack as held:
+            # This conversation is told of the resolution too, or its model would simply try again.
+            await self._finish(run, state, held.outcome, 0, EscalationRaised(held.escalation_id, "outcome_unknown"))
+            return
         except CallRefused as refused:
             outcome = refused.outcome
         if outcome:
@@ -85,7 +92,7 @@ class Dispatcher:
         return True
 
     async def _make(self, run: Run, state: CallState) -> Outcome | None:
-        """None leaves the call open: it waits for approval, or it is a read that was interrupted."""
+        """None leaves the call open: it waits for approval, has waited for its twin, or is a read that was interrupted."""
         if state.decision and state.decision.verdict != "approved":
             return denial(state.decision)
         call, backend = await self._prepare(run, state)
@@ -95,15 +102,17 @@ class Dispatcher:
         fingerprint = _fingerprint(call, backend) if approver or state.approval or effect != "read" else ""
         if state.approval and state.approval.fingerprint != fingerprint:
             return failure("denied", "The tool changed after approval was asked, so nothing was done. Call it again.")
-        if effect != "read" and await self._unresolved_twin(run, call):
-            message = "The same call was sent earlier, with an unknown outcome. It waits until a person has checked."
-            return failure("outcome_unknown", message)
+        twins = "" if effect == "read" else same_call(run.turn.caller, call.tool.name, call.arguments)
+        if twins and (approver or definition.check_with):
+            await self.twins.refuse_if_unresolved(run, twins)  # early too, so that nobody is asked to approve it
         if definition.check_with:
             checked = await self._check(run, state, call, definition.check_with)
             if checked is None or checked.error:
-                return checked and Outcome(checked.content, checked.error)
+                return checked and _failed_check(checked, definition.check_with)
         if approver and not state.approval:
             return self._ask_approval(run, state, call, approver, fingerprint)
+        if twins and not await self.twins.hold(run, twins, state.call.id, backend.definition.timeout_seconds):
+            return None
         run.note(
             CallStarted(
                 at=time.time(),
@@ -144,7 +153,7 @@ class Dispatcher:
             raise CallRefused("unknown_tool", f"There is no such tool. You can use: {', '.join(usable) or 'none'}.")
         if state.call.problem:
             raise CallRefused("invalid_arguments", state.call.problem)
-        return tool.prepare(tool.from_model(state.call.arguments), started.caller), await self._backend(run, tool)
+        return tool.prepare(tool.from_model(state.call.arguments), run.turn.caller), await self._backend(run, tool)
 
     async def _backend(self, run: Run, tool: Tool) -> Backend:
         backend = await run.insist(lambda: self.definitions.live_backend(tool.definition.backend))
@@ -152,17 +161,9 @@ class Dispatcher:
             raise CallRefused("unavailable", "The tool's backend is not set up. Nothing was sent.")
         return backend
 
-    async def _unresolved_twin(self, run: Run, call: PreparedCall) -> str | None:
-        caller = run.turn.started.caller
-        name = same_call(caller.source, caller.user, call.tool.name, call.arguments)
-        return await run.insist(lambda: self.escalations.unresolved(name))
-
     async def _check(self, run: Run, state: CallState, call: PreparedCall, name: str) -> Outcome | None:
-        if (tool := self.definitions.live_tool(name)) is None:
-            raise CallRefused("unavailable", "The check that guards this tool is missing. Nothing was sent.")
-        wanted = tool.declared - tool.definition.bind.keys()
-        arguments = {key: value for key, value in call.arguments.items() if key in wanted}
-        check, backend = tool.prepare(arguments, run.turn.started.caller), await self._backend(run, tool)
+        check = prepare_check(self.definitions.live_tool(name), call, run.turn.caller)
+        backend = await self._backend(run, check.tool)
         if outcome := await run.unless_interrupted(self.backends.send(check, backend, self._context(run, state))):
             attempts, error = outcome.attempts, outcome.error
             run.note(CallChecked(at=time.time(), call_id=state.call.id, tool=name, attempts=attempts, error=error))
@@ -171,7 +172,7 @@ class Dispatcher:
     def _context(self, run: Run, state: CallState, *, sent_before: bool = False) -> CallContext:
         started = run.turn.started
         return CallContext(
-            caller=started.caller,
+            caller=run.turn.caller,
             idempotency_key=state.call.id,
             traceparent=traceparent_of_call(started.traceparent, state.call.id) if self.traced else started.traceparent,
             deadline=run.turn.deadline,
@@ -198,27 +199,46 @@ class Dispatcher:
         )
         return None
 
-    async def _finish(self, run: Run, state: CallState, outcome: Outcome, seconds: float) -> None:
+    async def _finish(
+        self, run: Run, state: CallState, outcome: Outcome, seconds: float, raised: EscalationRaised | None = None
+    ) -> None:
         tool = self.definitions.live_tool(state.call.name)
         backend = state.started.backend if state.started else tool.definition.backend if tool else "(none)"
         label = state.call.name if tool or state.started else "(unknown)"
         self.metrics.tool_call(backend, label, outcome.error or "ok", seconds)
-        raised = None
         if outcome.error == "forbidden" or (outcome.error == "outcome_unknown" and state.started):
-            raised = raised_by(state, outcome.error)
+            raised = raised_by(run.turn, state, outcome.error)
             escalation = escalation_of(run.turn, state, raised, backend)
             # First the queue and then the journal: a crash in between repeats this, and the other order would lose it.
             await run.insist(lambda: self.escalations.open(escalation))
-        run.note(
-            CallFinished(at=time.time(), call_id=state.call.id, outcome=outcome, seconds=seconds, escalation=raised)
+        finished = CallFinished(
+            at=time.time(), call_id=state.call.id, outcome=outcome, seconds=seconds, escalation=raised
         )
         if state.may_have_taken_effect:
             try:
-                await run.flush()
+                await self._record_write(run, state, finished)
             except Exception:
                 # The next worker will call this outcome unknown, and the operator who resolves it needs this line.
                 log.error("write_not_journalled", call_id=state.call.id, tool=label, outcome=outcome.error or "ok")
                 raise
+        else:
+            run.note(finished)
+
+    async def _record_write(self, run: Run, state: CallState, finished: CallFinished) -> None:
+        run.note(finished)
+        # Side by side, so that no crash leaves a finished call holding back its twins for long.
+        await asyncio.gather(run.flush(), self.twins.release(run, _twins(run, state), state.call.id))
+
+
+def _twins(run: Run, state: CallState) -> str:
+    return same_call(run.turn.caller, state.call.name, (state.started or state.call).arguments)
+
+
+def _failed_check(checked: Outcome, name: str) -> Outcome:
+    """A missing record reads as it would for the read itself. Any other failure must not pass for the write's."""
+    if checked.error in (None, "not_found"):
+        return Outcome(checked.content, checked.error)
+    return failure(checked.error, f"Nothing was sent, because the check `{name}` failed: {checked.content[:1000]}")
 
 
 def _fingerprint(call: PreparedCall, backend: Backend) -> str:
@@ -228,8 +248,10 @@ def _fingerprint(call: PreparedCall, backend: Backend) -> str:
     return digest(request, mask_url(backend.definition.base_url), call.arguments)
 
 
-def raised_by(state: CallState, reason: EscalationReason) -> EscalationRaised:
-    return EscalationRaised(f"esc_{digest(state.call.id, reason)}", reason)
+def raised_by(turn: Turn, state: CallState, reason: EscalationReason) -> EscalationRaised:
+    """A tool that is forbidden is one matter for an operator, however often the turn called it."""
+    matter = (turn.id, state.call.name) if reason == "forbidden" else state.call.id
+    return EscalationRaised(f"esc_{digest(matter)}", reason)
 
 
 def escalation_of(turn: Turn, state: CallState, raised: EscalationRaised, backend: str) -> Escalation:
@@ -247,4 +269,5 @@ def escalation_of(turn: Turn, state: CallState, raised: EscalationRaised, backen
         conversation_id=started.conversation_id,
         source=started.caller.source,
         user=started.caller.user,
+        twins=_twins(run, state),
     )

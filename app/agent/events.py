@@ -31,7 +31,8 @@ class Place:
         return cls(*map(int, match.groups())) if match else None
 
     def is_end_of(self, turn: Turn) -> bool:
-        return not turn.is_running and self == Place.after(turn, len(turn.entries))
+        end = Place.after(turn, len(turn.entries))
+        return not turn.is_running and self.takeovers >= end.takeovers and self.entries >= end.entries
 
     @classmethod
     def after(cls, turn: Turn, entries: int) -> "Place":

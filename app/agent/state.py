@@ -1,5 +1,6 @@
 """The fold from a journal's entries to a conversation's state. It reads no clock and does no I/O."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from app.core.transcript import Reply, Result, Step, Transcript, UserMessage
 
 _REFUSED_FOR_CONTENT = ("refusal", "content_filter", "content_refused", "context_overflow")
 _REWOUND_WRITES_BYTES = 4000
+_OUR_VOICE = re.compile(r"\[\s*from the gateway(, not the user)?", re.IGNORECASE)
 
 
 class Conversation:
@@ -48,6 +50,9 @@ class Conversation:
 
     def find_turn(self, turn_id: str) -> Turn | None:
         return next((turn for turn in reversed(self.turns) if turn.id == turn_id), None)
+
+    def can_retry(self, turn: Turn) -> bool:
+        return turn is self.latest and turn.ended is not None and turn.ended.status == "failed"
 
     def apply(self, entry: Entry) -> None:
         if isinstance(entry, TurnStarted):
@@ -181,6 +186,7 @@ def _aside(text: str) -> str:
 
 
 def _with_asides(asides: list[str], message: str) -> str:
+    message = _OUR_VOICE.sub("[From the user, in the gateway's words", message)
     return "\n\n".join([*asides, message]) if asides else message
 
 

@@ -41,6 +41,7 @@ class CallState:
 class Turn:
     def __init__(self, started: TurnStarted, number: int) -> None:
         self.started = started
+        self.caller = started.caller
         self.number = number
         self.items: list[UserMessage | Step] = []
         """The turn as the model now sees it."""
@@ -123,6 +124,7 @@ class Turn:
                 self.paused = True
             case TurnResumed(cause="approval" | "retry"):
                 self.ended, self.paused, self.problem = None, False, None
+                self.caller = entry.caller or self.caller
                 self.deadline = entry.at + self.started.limits.deadline_seconds
 
     def _count(self, attempts: tuple[ModelAttempt, ...]) -> None:

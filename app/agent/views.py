@@ -3,7 +3,7 @@
 from app.agent.turn import CallState, Turn
 from app.core.entries import ApprovalAsked, ModelAsked, Problem
 from app.core.jsontext import JsonObject
-from app.core.views import ApprovalView, ErrorView, ToolCallView, TurnView, UsageView, timestamp
+from app.core.views import ApprovalView, ErrorView, EscalationView, ToolCallView, TurnView, UsageView, timestamp
 
 
 def turn_view(turn: Turn) -> TurnView:
@@ -18,11 +18,13 @@ def turn_view(turn: Turn) -> TurnView:
         "output": turn.answer.output if turn.answer else None,
         "tool_calls": [call_view(state) for state in states],
         "approvals": [approval_view(turn, asked) for asked in turn.pending_approvals],
-        "escalations": [
-            {"id": raised.id, "tool": state.call.name, "reason": raised.reason}
-            for state in states
-            if state.finished and (raised := state.finished.escalation)
-        ],
+        "escalations": list(
+            {
+                raised.id: EscalationView(id=raised.id, tool=state.call.name, reason=raised.reason)
+                for state in states
+                if state.finished and (raised := state.finished.escalation)
+            }.values()
+        ),
         "usage": _usage_view(turn),
         "model": reply.model if reply else None,
         "release": turn.started.release,

@@ -30,11 +30,24 @@ class EventStream(Response):
             async with asyncio.timeout(_STALLED_SECONDS) as stalled:
                 sent_at = extended_at = clock()
                 async for piece in self._pieces:
-                    if not piece and clock() - sent_at < _KEEP_ALIVE_SECONDS:
-                        continue
+                    if not piece:
+                        if clock() - sent_at < _KEEP_ALIVE_SECONDS:
+                            continue
+                        if await _has_hung_up(receive):
+                            return
                     await send({"type": "http.response.body", "body": piece or b": waiting\n\n", "more_body": True})
                     # One timer for the stream, moved now and then, costs far less than one for each piece.
                     if (sent_at := clock()) - extended_at > _KEEP_ALIVE_SECONDS:
                         extended_at = sent_at
                         stalled.reschedule(sent_at + _STALLED_SECONDS)
                 await send({"type": "http.response.body"})
+
+
+async def _has_hung_up(receive: Receive) -> bool:
+    """Asked only on a quiet line, since watching all the time would cost each stream a task."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(0):
+            while (await receive())["type"] != "http.disconnect":
+                pass
+            return True
+    return False

@@ -153,4 +153,8 @@ class Draft:
             return "must be a read, with no approval or check of its own"
         if missing := sorted(check.declared - check.definition.bind.keys() - tool.declared):
             return f"must be able to get every argument that it declares, and cannot get `{missing[0]}`"
+        # Otherwise the check would vouch for the user's own record, and the write go to another.
+        for argument, source in check.definition.bind.items():
+            if argument in tool.declared and tool.definition.bind.get(argument) != source:
+                return f"binds `{argument}`, so the tool that it guards must bind it in the same way"
         return None

@@ -154,6 +154,8 @@ class TurnPaused(_Entry, frozen=True, kw_only=True, tag="turn_paused"):
 
 class TurnResumed(_Entry, frozen=True, kw_only=True, tag="turn_resumed"):
     cause: Literal["approval", "takeover", "retry"]
+    caller: Caller | None = None
+    """The same owner, with the claims of the token that decided. Calls are bound anew from them."""
 
 
 class TurnEnded(_Entry, frozen=True, kw_only=True, tag="turn_ended"):

@@ -42,6 +42,11 @@ class Conflict(GatewayError):
     default_code = "conflict"
 
 
+class Gone(GatewayError):
+    status = 410
+    default_code = "gone"
+
+
 class PreconditionFailed(GatewayError):
     status = 412
     default_code = "precondition_failed"

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StringConstraints, model_validator
 
 from app.core.attachments import MAX_ATTACHED_BYTES, MAX_ATTACHMENTS, AttachmentInput
 from app.core.definitions.base import Input, Name
@@ -15,7 +15,16 @@ from app.core.models import ToolChoice
 MAX_MESSAGE_CHARACTERS = 200_000
 USER_PATTERN = re.compile(r"[^\x00-\x1f\x7f\ufffd\ud800-\udfff]{1,256}")
 
-ConversationId = Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f/]{1,128}$")]
+
+def _check_addressable(text: str) -> str:
+    if text in (".", ".."):
+        raise ValueError("cannot stand in a URL")
+    return text
+
+
+ConversationId = Annotated[
+    str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f/]{1,128}$"), AfterValidator(_check_addressable)
+]
 Reason = Annotated[str, StringConstraints(max_length=2000)]
 
 
@@ -76,7 +85,7 @@ class ResolveRequest(Input):
 
 
 class TokenRequest(Input):
-    user: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00-\x1f\x7f]{1,256}$")] | None = None
+    user: Annotated[str, StringConstraints(pattern=r"^[^\x00-\x1f\x7f\uFFFD]{1,256}$")] | None = None
     """Default: the one in `Toolgate-User`. Without either, the token stands for one anonymous visitor."""
     claims: JsonObject = Field(default_factory=dict)
     """For tools that `bind` them. The browser can read them."""

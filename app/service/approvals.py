@@ -21,6 +21,7 @@ from app.core.store import Store
 from app.core.views import timestamp
 from app.service.conversations import journal_name, latest_turn
 from app.service.following import Following
+from app.service.keys import Keys
 from app.service.turns import Turns
 from app.service.webhooks import Webhooks
 
@@ -66,6 +67,7 @@ class ApprovalQueue:
 class Approvals:
     turns: Turns
     queue: ApprovalQueue
+    keys: Keys
 
     async def decide_as_user(self, principal: Principal, conversation_id: str, body: Decisions) -> Following:
         if len({decision.id for decision in body.decisions}) < len(body.decisions):
@@ -73,29 +75,41 @@ class Approvals:
         name = journal_name(principal.caller, conversation_id)
         latest_turn(principal, await self.turns.journals.look(name))
         decisions = [(decision.id, decision) for decision in body.decisions]
-        return await self._decide(name, "user", principal.acting_as, decisions, body.stream)
+        return await self._decide(name, "user", principal, decisions, body.stream)
 
     async def decide_as_operator(self, principal: Principal, approval_id: str, decision: Decision) -> Following:
         name = journal_of(approval_id) or "none"
-        following = await self._decide(name, "operator", principal.label, [(approval_id, decision)], stream=False)
+        following = await self._decide(name, "operator", principal, [(approval_id, decision)], stream=False)
         await self.queue.remove(approval_id)
         return following
 
     async def _decide(
-        self, name: str, approver: Approver, by: str, decisions: Sequence[tuple[str, Decision]], stream: bool
+        self,
+        name: str,
+        approver: Approver,
+        principal: Principal,
+        decisions: Sequence[tuple[str, Decision]],
+        stream: bool,
     ) -> Following:
         """The decisions and the resumption are one fenced append, so each approval is used once."""
-        turns = self.turns
+        turns, by = self.turns, principal.acting_as if approver == "user" else principal.label
+        caller = principal.caller if principal.is_end_user else None
         while True:
             journal, job, now = await turns.journals.take(name), None, time.time()
             try:
                 turn = _turn_that_asked(journal.conversation.turns, decisions[0][0])
                 news = [e for id_, decision in decisions if (e := _entry(turn, id_, decision, approver, by, now))]
-                if not news:
+                retries = not news and journal.conversation.can_retry(turn)
+                if not (news or retries):
                     return turns.following(name, turn)
-                seen = len(turn.entries)
-                entries: list[Entry] = [*news, *expiries(turn, now), TurnResumed(at=now, cause="approval")]
-                if turn.paused and (job := await turns.workers.start(journal, entries, stream=stream)):
+                if any(entry.verdict == "approved" for entry in news) and not self.keys.may_still_chat(turn.started):
+                    raise Conflict("The key that started this turn may no longer use its agent.", code="key_revoked")
+                seen, resumed = (
+                    len(turn.entries),
+                    TurnResumed(at=now, cause="retry" if retries else "approval", caller=caller),
+                )
+                entries: list[Entry] = [*news, *expiries(turn, now), resumed]
+                if not turn.is_running and (job := await turns.workers.start(journal, entries, stream=stream)):
                     return turns.following(name, turn, job, already_seen=seen)
             finally:
                 if job is None:

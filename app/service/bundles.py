@@ -99,6 +99,8 @@ class Bundles:
 async def _prune(principal: Principal, draft: Draft, bundle: Bundle) -> None:
     present = {name for backend in bundle.part("backend") for name in draft.history.tools_of_backend.get(backend, ())}
     async for name in Paced(sorted(present - bundle.part("tool").keys())):
+        if draft.history.live["tool"][name].edit.imported:
+            continue  # its import looks after it
         with naming("tool", name):
             require_control(principal, draft, "tool", name)
         draft.delete("tool", name)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from app.core.entries import Notice
 from app.core.errors import Conflict, NotFound
-from app.core.escalations import Escalation, Resolution, same_call
+from app.core.escalations import Escalation, Resolution
 from app.core.jsontext import JsonObject, dumps
 from app.core.paging import Listing, page_of_index
 from app.core.principal import Principal
@@ -124,7 +124,7 @@ def _key(escalation_id: str) -> str:
 
 
 def _twins(it: Escalation) -> str:
-    return f"escalations/unknown/{same_call(it.source, it.user, it.tool, it.arguments)}"
+    return f"escalations/unknown/{it.twins}"
 
 
 def _notice(escalation: Escalation, resolution: Resolution) -> Notice:
@@ -139,7 +139,7 @@ def _notice(escalation: Escalation, resolution: Resolution) -> Notice:
 
 def _view(escalation: Escalation) -> JsonObject:
     view: JsonObject = to_builtins(escalation)
-    del view["shown_arguments"]
+    del view["shown_arguments"], view["twins"]
     view |= {"at": timestamp(escalation.at), "status": "resolved" if escalation.resolution else "open"}
     if escalation.resolution:
         view["resolution"]["at"] = timestamp(escalation.resolution.at)

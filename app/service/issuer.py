@@ -70,13 +70,18 @@ class Issuer:
         return Principal(self._key, settings.issuer, caller, is_end_user=True), float(claims["exp"])
 
     async def _public_key(self, header: JsonObject) -> Any:
-        if not self._matching(header) or self._age > KEYS_FRESH_SECONDS:
+        if not self._matching(header) or self._age > KEYS_USABLE_SECONDS:
             await self._fetch()
         if self._age > KEYS_USABLE_SECONDS:
             raise Unavailable("The token's issuer is not answering.", code="issuer_unavailable", retry_after=2)
         if len(matching := self._matching(header)) != 1:
             raise Unauthenticated("The issuer has no key for this token's `kid` and `alg`.")
         return jwt.PyJWK(matching[0], header["alg"]).key
+
+    async def refresh(self) -> None:
+        """A chore, so that no caller with a known key waits for the issuer."""
+        if self._jwks and self._age > KEYS_FRESH_SECONDS:
+            await self._fetch()
 
     @property
     def _age(self) -> float:

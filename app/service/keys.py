@@ -9,6 +9,7 @@ from app.catalog.draft import Draft
 from app.catalog.history import Edit, Version
 from app.core.caller import Caller
 from app.core.definitions.key import KeyDefinition
+from app.core.entries import TurnStarted
 from app.core.errors import NotFound
 from app.core.ids import random_id
 from app.core.jsontext import JsonObject
@@ -44,6 +45,15 @@ class Keys:
         if version := self._catalog.history.live["key"].get(key_id):
             return version.key, version.edit.secret
         return (_FIRST_ADMIN, self._admin_hash) if key_id == _FIRST_ID else None
+
+    def may_still_chat(self, started: TurnStarted) -> bool:
+        """False once no key with the name that started the turn may use its agent."""
+        kind, _, name = started.caller.source.partition(":")
+        keys = [_FIRST_ADMIN, *(version.key for version in self._catalog.history.live["key"].values())]
+        return kind != "key" or any(
+            key.name == name and (key.role == "admin" or (key.role == "chat" and started.agent in key.agents))
+            for key in keys
+        )
 
     async def create(self, principal: Principal, definition: KeyDefinition) -> JsonObject:
         key = f"tg_{secrets.token_urlsafe(32)}"

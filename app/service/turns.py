@@ -9,7 +9,7 @@ from app.agent.journal import Journal, Journals
 from app.agent.turn import Turn
 from app.agent.views import turn_view
 from app.core.entries import Entry, TurnResumed, TurnStarted
-from app.core.errors import Invalid
+from app.core.errors import GatewayError, Gone, Invalid
 from app.core.ids import digest, new_turn_id, random_id
 from app.core.principal import Principal
 from app.core.requests import ChatRequest
@@ -17,7 +17,7 @@ from app.core.store import Store
 from app.core.views import TurnView
 from app.service.conversations import Conversations, busy, journal_name, latest_turn
 from app.service.following import Following
-from app.service.idempotency import Claim, first_claim
+from app.service.idempotency import Claim, first_claim, settle_claim
 from app.service.opening import Context, Opener
 from app.service.workers import Job, Workers
 
@@ -34,13 +34,28 @@ class Turns:
         """Every protocol starts its turns here."""
         self.workers.require_room()
         caller, conversation_id = principal.caller, request.conversation_id or f"conv_{random_id(16)}"
-        name = journal_name(caller, conversation_id)
-        turn_id, is_new = new_turn_id(name), request.conversation_id is None
-        if (key := context.idempotency_key) is not None:
-            asked = digest(request.model_dump(exclude={"stream"}, exclude_defaults=True))
-            claim = await first_claim(self.store, caller, key, Claim(asked, conversation_id, turn_id))
-            conversation_id, turn_id, is_new = claim.conversation_id, claim.turn_id, False
-            name = journal_name(caller, conversation_id)
+        turn_id = new_turn_id(journal_name(caller, conversation_id))
+        if (key := context.idempotency_key) is None:
+            return await self._begin(principal, request, context, Claim("", conversation_id, turn_id))
+        asked = digest(request.model_dump(exclude={"stream"}, exclude_defaults=True))
+        claim = await first_claim(self.store, caller, key, Claim(asked, conversation_id, turn_id))
+        try:
+            following = await self._begin(principal, request, context, claim)
+        except GatewayError as error:
+            if error.status < 500:
+                await settle_claim(self.store, caller, key, claim, "refused")
+            raise
+        await settle_claim(self.store, caller, key, claim, "started")
+        return following
+
+    async def _begin(self, principal: Principal, request: ChatRequest, context: Context, claim: Claim) -> Following:
+        caller, key, conversation_id, turn_id = (
+            principal.caller,
+            context.idempotency_key,
+            claim.conversation_id,
+            claim.turn_id,
+        )
+        name, is_new = journal_name(caller, conversation_id), key is None and request.conversation_id is None
         for refusals in range(3):  # another round means that someone else appended in between
             journal = Journal(name) if is_new else await self.journals.take(name)
             conversation, job = journal.conversation, None
@@ -48,10 +63,12 @@ class Turns:
                 # What was refused may have been a resend of our own append, after another worker took the turn over.
                 if (key is not None or refusals) and (turn := conversation.find_turn(turn_id)):
                     principal.require_agent(turn.started.agent)
-                    if not (turn is conversation.latest and turn.ended and turn.ended.status == "failed"):
+                    if not conversation.can_retry(turn):
                         return self.following(name, turn)
                     await self.opener.admission.admit(principal)
                     entries: list[Entry] = [TurnResumed(at=time.time(), cause="retry")]
+                elif claim.fate == "started":
+                    raise Gone("This request was answered before, and its conversation has since been erased.")
                 else:
                     started = await self.opener.start_of(
                         principal, request, context, conversation, conversation_id, turn_id

@@ -145,7 +145,9 @@ class Delivery:
         if link.tokens and response.status == 401:
             link.tokens.reject(token)
         if response.status >= 500 or (isinstance(response, Judged) and response.is_garbled):
-            link.breaker.failed()
+            # A plain 500 is often one bad record, so retrying it is no further sign of an outage.
+            if response.status != 500 or not self._attempts:
+                link.breaker.failed()
         else:
             link.breaker.succeeded()
         return response
@@ -160,7 +162,7 @@ class Delivery:
             verdict = (
                 response.verdict
                 if isinstance(response, Judged)
-                else judge_status(response.status, self._request.method, in_doubt=self._in_doubt)
+                else judge_status(response.status, in_doubt=self._in_doubt)
             )
             message = verdict.message or shaper.error_message(response, scrub)
             retry_after = read_retry_after(response.headers) if verdict.is_transient else None

@@ -39,7 +39,7 @@ WITHOUT_STATUS = {
 }
 
 
-def judge_status(status: int, method: str, *, in_doubt: bool) -> Verdict:
+def judge_status(status: int, *, in_doubt: bool) -> Verdict:
     """For a status other than 2xx. `in_doubt`: an earlier attempt may have taken effect."""
     if status == 429:
         return Verdict("rate_limited", "not_done", True)
@@ -49,7 +49,8 @@ def judge_status(status: int, method: str, *, in_doubt: bool) -> Verdict:
         # This is how a backend says that the first request with this key is still running.
         return Verdict("rejected", "not_done", True)
     if 400 <= status < 500:
-        says_nothing = status in (408, 425) or (method == "DELETE" and status in (404, 410))
+        # A proxy can give these for a backend that is away, and a second DELETE gets them too.
+        says_nothing = status in (404, 405, 408, 410, 425)
         return Verdict("not_found" if status == 404 else "rejected", "not_done" if says_nothing else "refused", False)
     if 300 <= status < 400:
         # 301, 307 and 308 ask for the request to be made elsewhere. After a 302 or 303 it may be done, with a pointer

@@ -199,7 +199,7 @@ def _failure(visit: _Visit[Any]) -> Response:
     elif failure and transport.call_left:
         return failure
     elif failure:
-        judged = Judged(**asdict(failure), verdict=judge_status(failure.status, "POST", in_doubt=False))
+        judged = Judged(**asdict(failure), verdict=judge_status(failure.status, in_doubt=False))
     elif transport.too_large:
         judged = Judged(200, _TEXT, b"", verdict=_TOO_LARGE)
     elif isinstance(error, MCPError) and transport.heard_error:

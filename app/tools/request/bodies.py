@@ -21,7 +21,7 @@ def encoding_of(content_type: str) -> Encoding | None:
         return "form"
     if media_type == "multipart/form-data":
         return "multipart"
-    return "text" if media_type.startswith("text/") or media_type.endswith(("/xml", "+xml")) else None
+    return "text" if media_type.startswith("text/") or media_type.endswith(("/xml", "+xml", "/octet-stream")) else None
 
 
 def multipart(fields: list[tuple[Slot, Any]]) -> tuple[str, bytes]:

@@ -102,8 +102,8 @@ class Plan:
             if encoding == "json":
                 return content_type, dumps(value)
             if encoding == "text":
-                has_charset = "charset=" in content_type.lower()
-                return content_type + ("" if has_charset else "; charset=utf-8"), as_text(value).encode()
+                is_settled = "charset=" in content_type.lower() or "octet-stream" in content_type.lower()
+                return content_type + ("" if is_settled else "; charset=utf-8"), as_text(value).encode()
             if type(value) is not dict:
                 raise Unsendable(slot, "must be an object")
             fields = [
