@@ -1,12 +1,14 @@
 """A conversation never outgrows its model."""
 
+import base64
 import itertools
 
 import pytest
 
+from tests.harness.backend import reset
 from tests.harness.client import expect, problem
 from tests.harness.gateway import MODELS
-from tests.simulator import Call, Fail, Reply, Thinking
+from tests.simulator import Call, Fail, Reply, Thinking, Usage
 
 BOUND_THINKING = "anthropic:claude-opus-5-6"
 every_model = pytest.mark.parametrize("model", [BOUND_THINKING, MODELS["responses"], MODELS["chat"]])
@@ -152,3 +154,71 @@ async def test_a_compaction_moves_the_conversation_to_the_current_release(shop, 
     assert (sim.requests[1].system, sim.requests[-1].system) == ("Old.", "New.")
     trace = expect(await shop.get(f"/turns/{turn['turn_id']}/trace"), 200)
     assert "compacted" in [item["type"] for item in trace["timeline"]]
+
+
+async def until_summarised(shop, sim, **fields):
+    """Chats on, and returns the first request that holds a new summary."""
+    before = sum(map(is_summary, sim.requests))
+    while sum(map(is_summary, sim.requests)) == before:
+        assert (await shop.chat(conversation_id="c", **fields))["status"] == "completed"
+    return sim.requests[-1]
+
+
+async def test_a_summary_that_is_too_slow_gives_way_to_a_stopgap_that_keeps_the_last_one(shop, sim):
+    await shop.put_agent(max_context_tokens=2000, deadline_seconds=3, max_turn_tokens=1900)
+    summaries = ["Her name is Zoe.", Reply("Never ending", hang=True)]
+    sim.responder = lambda request: summaries.pop(0) if is_summary(request) else "Yes. " * 60
+
+    await until_summarised(shop, sim)
+
+    assert "Zoe" in (await until_summarised(shop, sim)).user_texts[0]
+    await shop.put_agent()
+
+
+async def test_the_record_of_writes_fits_a_window_that_nobody_declared(shop, sim):
+    sim.responder, sim.context_limit = shopkeeper, 8000
+    for number in range(90):
+        assert (await shop.chat(f"Please cancel {number:050}", conversation_id="c"))["status"] == "completed"
+    assert b"times before these" in sim.requests[-1].raw
+    sim.refusals.clear()
+    sim.context_limit = None
+
+
+async def test_a_summary_keeps_loaded_tools_and_an_operators_verdict(shop, sim, backend):
+    await shop.put_agent(max_context_tokens=2500, deferred_tools=["get_order"])
+    backend.on("*", reset)
+    sim.script(Reply(Call("find_tools", {"query": "get_order"}), Call("cancel_order", {"order_id": "1"})), "Unknown.")
+    sim.responder = lambda _: "Yes. " * 100
+    [raised] = (await shop.chat(conversation_id="c"))["escalations"]
+    await shop.post(f"/escalations/{raised['id']}/resolve", {"outcome": "applied"})
+
+    request = await until_summarised(shop, sim, tool_choice={"name": "get_order"})
+
+    assert 'cancel_order {"order_id":"1"}: done' in request.user_texts[0]
+
+
+async def test_files_count_for_what_the_provider_says_they_cost(shop, sim):
+    pdf = {"media_type": "application/pdf", "data": base64.b64encode(b"%PDF-1.7").decode()}
+    sim.responder = lambda request: Reply("Read.", usage=Usage(90_000 * len(request.attachments), 5))
+    for _ in range(4):
+        await shop.chat(conversation_id="c", attachments=[pdf])
+    assert [len(request.attachments) for request in sim.requests] == [1] * 4
+
+
+async def test_each_overflow_of_a_turn_is_recovered_from(shop, sim, backend):
+    backend.on("*", {"items": "sock " * 1500})
+    sim.context_limit = 12_000
+    sim.script(*(Call("get_order", {"order_id": str(number)}) for number in range(5)), "Done.")
+
+    assert (await shop.chat())["status"] == "completed"
+
+    assert len(sim.refusals) >= 2
+    sim.refusals.clear()
+    sim.context_limit = None
+
+
+@pytest.mark.parametrize("api", ["chat"])
+async def test_a_window_that_counts_the_output_cap_gets_a_lower_one(gateway, sim):
+    wording = "This model's maximum context length is 4096 tokens. You requested 4200 (4096 in the completion)."
+    sim.responder = lambda request: Fail(400, message=wording) if request.max_tokens > 4000 else "Hi."
+    assert (await gateway.chat())["reply"] == "Hi."

@@ -125,3 +125,17 @@ async def test_a_request_that_got_no_answer_is_marked_as_closed(gateway, sim):
     await gateway.chat("Hi", conversation_id="c")
 
     assert b"ended without an answer" in sim.requests[-1].raw
+
+
+@pytest.mark.parametrize("refusal", [Fail(400, code="content_policy_violation"), Fail(400, message="No idea.")])
+@pytest.mark.parametrize("first_failure", [[], [Fail(401)]], ids=["at once", "after another failure"])
+@pytest.mark.parametrize("api", ["chat"])
+async def test_a_message_that_no_provider_accepts_is_not_replayed_for_ever(gateway, sim, refusal, first_failure):
+    sim.script("Hi.", *first_failure)
+    sim.responder = lambda request: refusal if b"poison" in request.raw else "Fine."
+
+    for message in ["Harmless", "poison", *["Hello?"] * len(first_failure)]:
+        await gateway.post_chat(message, conversation_id="c")
+
+    assert (await gateway.chat(conversation_id="c"))["reply"] == "Fine."
+    assert sim.requests[-1].user_texts[0] == "Harmless"

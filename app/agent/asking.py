@@ -4,7 +4,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-from app.agent.compaction import SUMMARY_PROMPT, Plan, tail
+from app.agent.compaction import SUMMARY_PROMPT, Plan
 from app.agent.run import Run
 from app.agent.shrinking import clipped
 from app.core.definitions.agent import AgentDefinition
@@ -66,31 +66,35 @@ class Asker:
                     transcript=Transcript([UserMessage(record)]),
                     deadline=run.turn.deadline,
                 ),
+                share_of_time=0.5,
             )
-            if asked.problem.code in _MAY_PASS if asked.problem else asked.reply is None:
+            if run.is_interrupted or (asked.problem and asked.problem.code in _MAY_PASS):
                 await _record(run, asked)  # a later turn makes a proper summary
                 return
-            # A model that will not summarise must not block the conversation for ever.
-            summary = clipped(_usable(asked.reply), plan.summary_bytes) or tail(record, plan.summary_bytes)
+            # A model that will not summarise, or not in time, must not block the conversation for ever.
+            summary = clipped(_usable(asked.reply), plan.summary_bytes) or plan.stopgap
         run.note(
             Compacted(
                 at=time.time(),
                 trimmed_before=plan.trimmed_before,
                 summary=summary,
+                record_bytes=2 * plan.summary_bytes,
                 result_bytes=plan.result_bytes,
                 attempts=asked.attempts,
             )
         )
         self.metrics.compactions.labels(run.turn.started.agent, "results" if summary is None else "summary").inc()
 
-    async def _send(self, run: Run, request: Callable[[AgentDefinition], ModelRequest]) -> ModelAsked:
+    async def _send(
+        self, run: Run, request: Callable[[AgentDefinition], ModelRequest], share_of_time: float = 1
+    ) -> ModelAsked:
         started, progress = run.turn.started, _Progress(run, self.metrics)
         reply = problem = None
         try:
             if (agent := self.definitions.live_agent(started.agent)) is None:
                 raise ModelFailed("model_rejected", "The conversation's agent was deleted.")
             asking = self.models.ask(request(agent), progress)
-            reply = await run.unless_interrupted(asking, run.turn.deadline - time.time())
+            reply = await run.unless_interrupted(asking, (run.turn.deadline - time.time()) * share_of_time)
         except ModelFailed as failed:
             problem = Problem(failed.code, failed.message, failed.retry_after)
         if started.meter:

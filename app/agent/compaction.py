@@ -24,8 +24,10 @@ SUMMARY_PROMPT = Prompt(
 class Plan:
     trimmed_before: int
     result_bytes: int | None
-    to_summarise: str | None
-    summary_bytes: int
+    to_summarise: str | None = None
+    summary_bytes: int = 0
+    stopgap: str = ""
+    """Stands in for the summary if the model gives none."""
 
 
 def plan_compaction(conversation: Conversation) -> Plan | None:
@@ -38,6 +40,8 @@ def plan_compaction(conversation: Conversation) -> Plan | None:
         limit = min(limit, tokens)  # the provider's real limit is somewhere below what it was sent
     elif turn.compacted_at_step == turn.steps or tokens <= (limit * NEARLY_FULL if turn.steps == 0 else limit):
         return None
+    elif turn.reply and turn.reply.stop == "pause_turn":
+        return None  # the provider takes it back only as it was
     room = max(0, int(limit * conversation.context_bytes / tokens) - turn.started.prompt_bytes)
     return _plan(conversation, turn, room)
 
@@ -48,29 +52,32 @@ def _plan(conversation: Conversation, current: Turn, room: int) -> Plan | None:
     results = sum(size_of(it.content) for item in current.items if isinstance(item, Step) for it in item.results)
     result_bytes = room // 3 if kept > room // 2 and results > room // 3 else None
     first_kept = current.number
-    while older and kept + (weight := _weight(older[-1])) <= room // 4:
+    # A file can cost any number of tokens, whatever its size, so none is kept.
+    while older and not older[-1].started.attachments and kept + (weight := _weight(older[-1])) <= room // 4:
         first_kept, kept = older.pop().number, kept + weight
-    if not older and result_bytes is None:
-        return None
+    summary = conversation.summary
+    before = sum(map(weigh, summary.items)) if summary else 0
     items = [trimmed(item, turn.calls) for turn in older for item in turn.items]
-    if not older or kept + sum(map(weigh, items)) + size_of(conversation.summary or "") <= room // 2:
-        return Plan(first_kept, result_bytes, None, 0)
-    return Plan(first_kept, result_bytes, _record(conversation.summary, items, room * 2 // 3), min(room // 10, 8000))
+    if (not older and before <= room // 4) or kept + before + sum(map(weigh, items)) <= room // 2:
+        return Plan(first_kept, result_bytes) if older or result_bytes is not None else None
+    size, earlier = min(room // 10, 8000), summary.text if summary else ""
+    record = _record(items, room * 2 // 3 - size_of(earlier))
+    stopgap = f"{clipped(earlier, size // 2)}\n{_tail(record, size // 2)}".strip()
+    return Plan(first_kept, result_bytes, f"{earlier}\n{record}".strip(), size, stopgap)
 
 
 def _weight(turn: Turn) -> int:
     return sum(map(weigh, turn.items))
 
 
-def _record(summary: str | None, items: list[Item], size: int) -> str:
+def _record(items: list[Item], size: int) -> str:
     lines = [line for item in items for line in _lines(item)]
-    size -= size_of(summary or "")
     # Long lines give way first. If all are short and still too many, the oldest go.
     longest = max(200, 4 * size // max(1, len(lines)))
     while longest > 200 and sum(min(size_of(line), longest) for line in lines) > size:
         longest = longest * 3 // 4
     text = "\n".join(clipped(line, longest) for line in lines)
-    return "\n".join(filter(None, [summary, tail(text, max(size, 400))]))
+    return _tail(text, max(size, 400))
 
 
 def _lines(item: Item) -> list[str]:
@@ -83,5 +90,5 @@ def _lines(item: Item) -> list[str]:
     return [f"Assistant: {item.reply.text}", *calls] if item.reply.text else calls
 
 
-def tail(text: str, size: int) -> str:
+def _tail(text: str, size: int) -> str:
     return text.encode()[-size:].decode(errors="ignore") if size else ""

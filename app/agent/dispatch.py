@@ -92,7 +92,7 @@ class Dispatcher:
         return True
 
     async def _make(self, run: Run, state: CallState) -> Outcome | None:
-        """None leaves the call open: it waits for approval, has waited for its twin, or is a read that was interrupted."""
+        """None leaves the call open: it awaits approval, has waited for its twin, or is an interrupted read."""
         if state.decision and state.decision.verdict != "approved":
             return denial(state.decision)
         call, backend = await self._prepare(run, state)
@@ -214,20 +214,15 @@ class Dispatcher:
         finished = CallFinished(
             at=time.time(), call_id=state.call.id, outcome=outcome, seconds=seconds, escalation=raised
         )
+        run.note(finished)
         if state.may_have_taken_effect:
             try:
-                await self._record_write(run, state, finished)
+                await run.flush()
             except Exception:
                 # The next worker will call this outcome unknown, and the operator who resolves it needs this line.
                 log.error("write_not_journalled", call_id=state.call.id, tool=label, outcome=outcome.error or "ok")
                 raise
-        else:
-            run.note(finished)
-
-    async def _record_write(self, run: Run, state: CallState, finished: CallFinished) -> None:
-        run.note(finished)
-        # Side by side, so that no crash leaves a finished call holding back its twins for long.
-        await asyncio.gather(run.flush(), self.twins.release(run, _twins(run, state), state.call.id))
+            await self.twins.release(run, _twins(run, state), state.call.id)
 
 
 def _twins(run: Run, state: CallState) -> str:

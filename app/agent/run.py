@@ -149,6 +149,10 @@ class Run:
         elif receipt.interrupt and receipt.interrupt == self.turn.id:
             self.cancel()
 
+    @property
+    def is_interrupted(self) -> bool:
+        return self.cancelled or self.leaving or self._broken is not None
+
     def may_send(self) -> bool:
         return not (self.cancelled or self._broken) and time.monotonic() < self.leased_at + self._terms.lease_seconds
 
@@ -179,7 +183,7 @@ class Run:
 
     async def unless_interrupted(self, work: Awaitable[T], seconds: float | None = None) -> T | None:
         """As `wait_for`, for work that is safe to drop: None after `seconds`, a cancellation or a lost lease."""
-        timeout = asyncio.timeout(0 if self.cancelled or self.leaving or self._broken else seconds)
+        timeout = asyncio.timeout(0 if self.is_interrupted else seconds)
         try:
             async with timeout:
                 self._interruptible.add(timeout)

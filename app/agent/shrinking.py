@@ -1,7 +1,7 @@
 """Measuring transcript items, and making them smaller. No call is ever parted from its result."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -87,12 +87,15 @@ def _neutral(reply: Reply) -> Reply:
     return Reply(model=reply.model, stop=reply.stop, text=reply.text, calls=reply.calls)
 
 
-def record_of_writes(writes: Iterable[CallState], size: int) -> str:
+def record_of_writes(writes: Iterable[CallState], verdicts: Mapping[str, str], size: int) -> str:
     """One line for each, made from the journal and not by a model. Past `size`, the oldest are only counted."""
     lines: list[str] = []
     counted: Counter[str] = Counter()
     for state in reversed(list(writes)):
-        is_unknown = bool(state.finished and state.finished.outcome.error)
+        raised = state.finished and state.finished.escalation
+        if (verdict := verdicts.get(raised.id, "unknown") if raised else "applied") == "not_applied":
+            continue
+        is_unknown = verdict == "unknown"
         arguments = clipped(dumps(state.call.arguments).decode(), _SHORT)
         line = f"- {state.call.name} {arguments}: {'outcome unknown' if is_unknown else 'done'}"
         if is_unknown or (size := size - size_of(line)) >= 0:

@@ -114,7 +114,7 @@ class Turn:
                 self.answer = entry
                 self.invalid_answers += entry.fault is not None
             case Compacted():
-                self._count(entry.attempts)
+                self.attempts += entry.attempts  # billed, but not against the budget of the turn that it fell to
                 self.problem, self.compacted_at_step = None, self.steps
             case ApprovalAsked():
                 self.calls[entry.call_id].approval = entry
@@ -127,18 +127,15 @@ class Turn:
                 self.caller = entry.caller or self.caller
                 self.deadline = entry.at + self.started.limits.deadline_seconds
 
-    def _count(self, attempts: tuple[ModelAttempt, ...]) -> None:
-        self.attempts += attempts
-        for attempt in attempts:
+    def _apply_answer(self, asked: ModelAsked) -> None:
+        self.attempts += asked.attempts
+        for attempt in asked.attempts:
             if attempt.usage:
                 self.tokens += attempt.usage.input_tokens + attempt.usage.output_tokens
-
-    def _apply_answer(self, asked: ModelAsked) -> None:
-        self._count(asked.attempts)
         self.problem = asked.problem
         self.overflows += asked.problem is not None and asked.problem.code == "context_overflow"
         if asked.reply:
             self.steps += 1
-            self.reply, self.answer = asked.reply, None
+            self.reply, self.answer, self.overflows = asked.reply, None, 0
             for call in asked.reply.calls:
                 self.calls[call.id] = CallState(call)

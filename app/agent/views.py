@@ -110,7 +110,7 @@ def _usage_view(turn: Turn) -> UsageView:
             view["cache_read_tokens"] += usage.cache_read_tokens
             view["cache_write_tokens"] += usage.cache_write_tokens
             costs.append(usage.cost_usd)
-        elif attempt.outcome in ("ok", "cancelled"):
+        elif attempt.outcome in ("ok", "cancelled", "cut_short", "stalled", "malformed"):
             view["unreported_requests"] = view.get("unreported_requests", 0) + 1
     if costs and None not in costs:
         view["cost_usd"] = round(sum(filter(None, costs)), 8)

@@ -33,6 +33,7 @@ class Notice(Struct, frozen=True):
     """How an operator resolved an escalation, in words for the model."""
 
     escalation_id: str
+    outcome: str
     text: str
 
 
@@ -49,7 +50,7 @@ class TurnStarted(_Entry, frozen=True, kw_only=True, tag="turn_started"):
     agent: str
     release: str
     prompt: str
-    """A digest of the system prompt and tools. Where it changes, earlier reasoning is no longer valid."""
+    """A digest of the system prompt and tools."""
     prompt_bytes: int
     limits: Limits
     traceparent: str
@@ -59,7 +60,7 @@ class TurnStarted(_Entry, frozen=True, kw_only=True, tag="turn_started"):
     attachments: tuple[Attachment, ...] = ()
     output_schema: JsonObject | None = None
     unloads: bool = False
-    """The tools that earlier turns found through search are no longer offered."""
+    """The prefix starts anew, without earlier reasoning or the tools that search found. True for every rewind."""
     loaded: tuple[ToolOffer, ...] = ()
     """A deferred tool that `tool_choice` names."""
     message_id: str | None = None
@@ -94,6 +95,8 @@ class Compacted(_Entry, frozen=True, kw_only=True, tag="compacted"):
     """Turns with a lower number lose their tool results and attachments."""
     summary: str | None = None
     """It stands for those turns, and for any earlier summary."""
+    record_bytes: int = 0
+    """All that the list of their writes may take."""
     result_bytes: int | None = None
     """All that the results of the current turn may take."""
     attempts: tuple[ModelAttempt, ...] = ()

@@ -27,6 +27,7 @@ class Extras:
     def __init__(self, refused: set[str]) -> None:
         self._refused = refused
         self._spared: list[str] = []
+        self._is_guess = False
         self.used: list[str] = []
         """Those in the latest request."""
 
@@ -47,14 +48,18 @@ class Extras:
     def spare_suspect(self, failure: Failure) -> bool:
         if failure.code != "model_rejected" or failure.status not in (400, 422):
             return False
+        self._is_guess = True
         return self._spare([extra for kind in _SUSPECTS for extra in self.used if _kind(extra) == kind])
 
     def succeeded(self) -> None:
         """Only now is it known that the extra which was spared last was at fault."""
-        if self._spared and self._spared[-1] not in _NEVER_REMEMBERED:
+        self._refused.difference_update([f"{extra}?" for extra in self.used])
+        if self._spared and (extra := self._spared[-1]) not in _NEVER_REMEMBERED:
             if len(self._refused) >= _MOST_REMEMBERED:
-                self._refused.difference_update([extra for extra in self._refused if ":" in extra])
-            self._refused.add(self._spared[-1])
+                self._refused.difference_update([known for known in self._refused if ":" in known])
+            # One stray rejection must not change everybody's prefix, so a guess about a whole kind needs a second.
+            is_sure = not self._is_guess or ":" in extra or f"{extra}?" in self._refused
+            self._refused.add(extra if is_sure else f"{extra}?")
 
     def _spare(self, candidates: list[str]) -> bool:
         self._spared += candidates[:1]

@@ -66,9 +66,10 @@ _KIND_BY_STATUS = {
 _KIND_BY_WORDING = {
     "quota": r"specified API usage limits|credit balance is too low",
     "auth": r"(incorrect|invalid) (x-)?api.key|api key (is )?(not valid|invalid)",
-    "context_overflow": r"prompt is too long|maximum (context|prompt) length"
-    r"|exceeds? .{0,30}context (window|size|limit)",
-    "content_refused": r"content (filtering|management) policy",
+    "context_overflow": r"(prompt|input) is too long|maximum (context|prompt|model) length|reduce the length of the"
+    r"|(exceeds?|longer than) .{0,30}context (window|size|limit|length)|exceeds the maximum number of tokens"
+    r"|tokens \+ .max_new_tokens",
+    "content_refused": r"content (filtering|management) policy|content exists risk",
     "reasoning_refused": r"invalid .?signature|thought.signature|thinking. blocks .{0,60}cannot be modified"
     r"|container (is|has) expired|encrypted.content|'rs_|\breasoning(_content|_details)?\b",
 }

@@ -1,6 +1,7 @@
 """The requests that it takes to get one reply: retries, second tries and fallbacks."""
 
 import asyncio
+import re
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -16,6 +17,7 @@ from app.providers.reading import ShownText
 from app.providers.sdks import Sdk
 
 CAP_GROWTH = 4
+_BLAMES_CAP = re.compile(r"in the completion|max_(new_|completion_)?tokens|output tokens")
 
 
 class Inquiry:
@@ -48,7 +50,13 @@ class Inquiry:
         """Tries once more, with more room, if the cap cut a call or left nothing to show."""
         profile, chosen_cap = target.profile, self._request.max_output_tokens
         cap = profile.within_limit(chosen_cap or profile.output_cap)
-        reply, began_call = await self._ask(target, cap, has_fallback)
+        try:
+            reply, began_call = await self._ask(target, cap, has_fallback)
+        except Failure as failure:
+            # Some servers count the cap against a small window, and then refuse even a short conversation.
+            if chosen_cap or failure.kind != "context_overflow" or not _BLAMES_CAP.search(failure.detail[:2000]):
+                raise
+            return (await self._ask(target, cap // CAP_GROWTH, has_fallback))[0]
         if reply.stop != "max_tokens" or chosen_cap or (reply.text and not began_call):
             return reply
         self._shown.withdraw()

@@ -132,6 +132,7 @@ def _notice(escalation: Escalation, resolution: Resolution) -> Notice:
     arguments = dumps(escalation.shown_arguments).decode()[:500]
     return Notice(
         escalation.id,
+        resolution.outcome,
         f"[From the gateway, not the user: an operator looked into the earlier call {escalation.tool} {arguments}, "
         f"which ended as {escalation.reason}. {_VERDICTS[resolution.outcome]}{note}]",
     )

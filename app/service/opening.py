@@ -75,9 +75,8 @@ class Opener:
         will_compact = conversation.context_tokens + size_of(request.message) * TOKENS_PER_BYTE > limit * NEARLY_FULL
         unloads = self._has_stale_tools(name, conversation)
         offer = self._offer(name, previous, now, moves=request.refresh or will_compact or unloads)
-        unloads = unloads or bool(previous and conversation.loaded and previous.started.prompt != offer.digest)
         rewinds_from = _rewind_point(conversation, context.replaces)
-        unloads = unloads or bool(conversation.loaded and rewinds_from)
+        unloads = unloads or bool(rewinds_from or (previous and previous.started.prompt != offer.digest))
         output_schema = agent.output_schema if request.output_schema is None else request.output_schema
         if output_schema is not None:
             self.compile_output(output_schema)

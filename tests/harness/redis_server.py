@@ -86,7 +86,7 @@ class RedisServer:
 
     def start(self):
         program = shutil.which("redis-server")
-        assert program, "redis-server is not on the PATH; scripts/install-redis fetches one"
+        assert program, "redis-server is not on the PATH; scripts/test fetches one"
         settings = ["--port", str(self.port), "--bind", HOST]
         if "--sentinel" not in self._arguments:
             settings += ["--save", "", "--repl-diskless-sync-delay", "0", "--cluster-port", str(self.bus_port)]

@@ -77,7 +77,7 @@ async def test_retry_after_is_honoured_or_passed_on(calls, server):
         *[("POST", status, UNKNOWN) for status in (429, 401, 403, 408, 409, 307)],
         ("POST", 200, None),
         ("POST", 422, "rejected"),
-        ("POST", 404, "not_found"),
+        ("POST", 404, UNKNOWN),
         ("DELETE", 404, UNKNOWN),
     ],
 )
