@@ -83,7 +83,15 @@ async def _open_services(
     queue = ApprovalQueue(store, journals, announcer)
     finder = await enter(ToolFinder(catalog, settings.embedding_model))
     sender, admission = Sender(outbound, metrics), Admission(store, settings.turns_per_minute)
-    dispatcher = Dispatcher(catalog, sender, escalations, TwinGuard(store, escalations), ToolSearch(catalog, finder), metrics, traced=bool(tracer))
+    dispatcher = Dispatcher(
+        catalog,
+        sender,
+        escalations,
+        TwinGuard(store, escalations),
+        ToolSearch(catalog, finder),
+        metrics,
+        traced=bool(tracer),
+    )
     loop = Loop(Asker(models, catalog, compile_output, admission.charge, metrics), dispatcher, queue.announce)
     workers = Workers(store, terms, journals, loop, metrics, settings.max_turns, tracer.record if tracer else None)
     conversations = Conversations(store, terms, journals)

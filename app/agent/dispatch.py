@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass
 
 from app.agent.approvals import denial
+from app.agent.escalating import escalation_of, raised_by, twins_of
 from app.agent.run import Run
 from app.agent.searching import query_of, search_result
-from app.agent.turn import CallState, Turn
+from app.agent.turn import CallState
 from app.agent.twins import HeldBack, TwinGuard
 from app.core.calls import (
     Backend,
@@ -23,8 +24,8 @@ from app.core.calls import (
 )
 from app.core.definitions.backend import mask_url
 from app.core.definitions.tool import Approver
-from app.core.entries import ApprovalAsked, CallChecked, CallFinished, CallStarted, EscalationRaised, EscalationReason
-from app.core.escalations import Escalation, EscalationQueue, same_call
+from app.core.entries import ApprovalAsked, CallChecked, CallFinished, CallStarted, EscalationRaised
+from app.core.escalations import EscalationQueue, same_call
 from app.core.ids import digest, new_approval_id
 from app.core.releases import Definitions
 from app.core.tool_search import SEARCH_TOOL, FindTools
@@ -222,11 +223,7 @@ class Dispatcher:
                 # The next worker will call this outcome unknown, and the operator who resolves it needs this line.
                 log.error("write_not_journalled", call_id=state.call.id, tool=label, outcome=outcome.error or "ok")
                 raise
-            await self.twins.release(run, _twins(run, state), state.call.id)
-
-
-def _twins(run: Run, state: CallState) -> str:
-    return same_call(run.turn.caller, state.call.name, (state.started or state.call).arguments)
+            await self.twins.release(run, twins_of(run.turn, state), state.call.id)
 
 
 def _failed_check(checked: Outcome, name: str) -> Outcome:
@@ -241,28 +238,3 @@ def _fingerprint(call: PreparedCall, backend: Backend) -> str:
     options = {"backend", "http", "mcp", "effect", "approval", "input_schema"}
     request = definition.model_dump(mode="json", include=options, exclude_defaults=True)
     return digest(request, mask_url(backend.definition.base_url), call.arguments)
-
-
-def raised_by(turn: Turn, state: CallState, reason: EscalationReason) -> EscalationRaised:
-    """A tool that is forbidden is one matter for an operator, however often the turn called it."""
-    matter = (turn.id, state.call.name) if reason == "forbidden" else state.call.id
-    return EscalationRaised(f"esc_{digest(matter)}", reason)
-
-
-def escalation_of(turn: Turn, state: CallState, raised: EscalationRaised, backend: str) -> Escalation:
-    started = turn.started
-    return Escalation(
-        id=raised.id,
-        at=time.time(),
-        reason=raised.reason,
-        tool=state.call.name,
-        backend=backend,
-        arguments=state.started.arguments if state.started else state.call.arguments,
-        shown_arguments=state.call.arguments,
-        call_id=state.call.id,
-        turn_id=started.turn_id,
-        conversation_id=started.conversation_id,
-        source=started.caller.source,
-        user=started.caller.user,
-        twins=_twins(run, state),
-    )

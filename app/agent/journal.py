@@ -58,7 +58,7 @@ class Journals:
         return journal
 
     def keep(self, journal: Journal) -> None:
-        if journal.size and _weight(journal) <= HOT_BYTES:
+        if journal.size:
             self._hot[journal.name] = journal
 
     def forget(self, name: str) -> None:
@@ -76,4 +76,5 @@ class Journals:
 
 
 def _weight(journal: Journal) -> int:
-    return journal.size + 4096
+    """Capped, since a huge journal that is not kept would be read whole on every turn."""
+    return min(journal.size + 4096, HOT_BYTES // 4)

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from app.agent.dispatch import escalation_of, raised_by
+from app.agent.escalating import escalation_of, raised_by
 from app.agent.turn import CallState, Turn
 from app.catalog.catalog import Catalog
 from app.core.calls import CallRefused, failure, unknown_outcome
@@ -30,7 +30,7 @@ class Closer:
             if not state.started and (start := self._presumed_start(turn, state, now)):
                 turn.apply(start)
             if state.started and state.may_have_taken_effect:
-                outcome, raised = unknown_outcome(), raised_by(state, "outcome_unknown")
+                outcome, raised = unknown_outcome(), raised_by(turn, state, "outcome_unknown")
                 await self.escalations.open(escalation_of(turn, state, raised, state.started.backend))
             else:
                 outcome, raised = failure("not_run", f"The turn ended first ({STOP_REASON})."), None
