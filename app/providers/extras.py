@@ -6,7 +6,7 @@ from app.providers.failures import ABOUT_ATTACHMENT, Failure
 
 # An extra is named by its kind, followed by a colon and its subject if a refusal says nothing about others of the kind.
 _WORDINGS = {
-    "additions": r"tool_addition|additional_tools|anthropic-beta",
+    "additions": r"tool_addition|additional_tools|anthropic-beta|role .system|input\[\d+\]\.type",
     "markers": r"cache_control|prompt_cache",
     "format": r"response_format|output_config|text\.format|json_schema",
     "container": r"container",

@@ -83,3 +83,9 @@ async def test_strict_budget_is_shared_without_changing_earlier_tools(model):
     assert (bool(first.output_schema), second.output_schema) == (True, None)
     assert "JSON Schema" in second.user_texts[-1]
     assert talk.extensions == [model == CLAUDE, True]
+
+
+async def test_one_stray_rejection_does_not_switch_additions_off(talk):
+    await talk.step(CLAUDE, SEARCHING, loads=[REFUND])
+    await talk.step(CLAUDE, Fail(400), "Found it.")
+    assert "anthropic-beta" in (await talk.goes_on(CLAUDE)).headers
