@@ -1,0 +1,6 @@
+# The gateways' config file. Add your own endpoints, backends, tools and agents here.
+endpoints:
+  # Keyword rules, not a model. Nothing uses it until it is named, as `scripts/compose --scripted` does.
+  scripted:
+    api: chat
+    base_url: http://demo:8103
