@@ -29,7 +29,7 @@ export function openShell(me) {
     ),
     account(me),
   );
-  const skip = h("button.skip", { onclick: () => main.focus() }, "Skip to the page");
+  const skip = button("Skip to the page", () => main.focus(), "plain.skip");
   document.getElementById("app").replaceChildren(h("div.shell", skip, sidebar, main));
 
   function showMenu(isOpen) {
@@ -59,7 +59,7 @@ export function openShell(me) {
     main.replaceChildren(content);
     scrollTo(0, 0);
     document.title = `${main.querySelector("h1").textContent} · Toolgate`;
-    (main.querySelector("[autofocus]") ?? main.querySelector("h1")).focus({ preventScroll: true });
+    main.querySelector("h1").focus({ preventScroll: true });
     countWaiting();
   }
 

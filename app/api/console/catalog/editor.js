@@ -45,7 +45,7 @@ export function editorPage(stored, { about, groups, blank, complete = (body) => 
     pageHeader(name ?? `Register ${kind === "agent" ? "an" : "a"} ${kind}`, { about, back, actions }),
     stagingNotice(stored),
     warnings.map((warning) => notice("warn", warning)),
-    h("div.columns", h("div.card.padded", editor), h("div.stack", side)),
+    h("div.columns", h("div.card.padded.editor", editor), h("div.stack", side)),
   );
 }
 

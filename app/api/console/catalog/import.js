@@ -15,7 +15,14 @@ const DOCUMENT = [
 ];
 const FILTERS = [
   { path: "include", label: "Only", type: "list", half: true, example: "tag:orders", hint: "Tags, methods or paths." },
-  { path: "exclude", label: "Except", type: "list", half: true, example: "method:DELETE", hint: "`*` matches anything." },
+  {
+    path: "exclude",
+    label: "Except",
+    type: "list",
+    half: true,
+    example: "method:DELETE",
+    hint: "`*` matches anything.",
+  },
 ];
 const COLUMNS = {
   Tool: (tool) => [h("code.name", tool.name), tool.path && h("p", endpoint(tool.method, tool.path))],
@@ -85,7 +92,11 @@ function describe({ tools, removed, skipped, warnings }) {
   const rows = [...removed.map((name) => ({ name, status: "removed" })), ...tools];
   const reason = (item) => h("div.finding", h("code.name", item.operation), h("p", prose(item.reason)));
   return [
-    warnings.length > 0 && h("div.padded.stack", warnings.map((warning) => notice("warn", warning))),
+    warnings.length > 0 &&
+      h(
+        "div.padded.stack",
+        warnings.map((warning) => notice("warn", warning)),
+      ),
     rows.length > 0 && table(rows, COLUMNS),
     skipped.length > 0 && disclosure(`${count(skipped.length, "operation")} skipped`, () => list(skipped, reason)),
   ];

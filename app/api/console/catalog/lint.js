@@ -7,7 +7,7 @@ import { list } from "../ui/lists.js";
 import { empty } from "../ui/states.js";
 import { badge, card, facts, meter } from "../ui/widgets.js";
 
-const AT_FIRST = 10;
+const AT_FIRST = 8;
 
 const toolLink = (name) => h("a.name", { href: path`#/tools/${name}` }, name);
 

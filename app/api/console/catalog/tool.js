@@ -8,8 +8,18 @@ import { editorPage, loadDefinition } from "./editor.js";
 import { trialCard } from "./trial.js";
 
 const METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"];
-const EFFECTS = [["", "Default: by method"], ["read", "Read"], ["idempotent", "Idempotent"], ["write", "Write"]];
-const APPROVERS = [["", "Default: user, unless a read"], ["none", "None"], ["user", "User"], ["operator", "Operator"]];
+const EFFECTS = [
+  ["", "Default: by method"],
+  ["read", "Read"],
+  ["idempotent", "Idempotent"],
+  ["write", "Write"],
+];
+const APPROVERS = [
+  ["", "Default: user, unless a read"],
+  ["none", "None"],
+  ["user", "User"],
+  ["operator", "Operator"],
+];
 
 export async function toolPage(visit) {
   const { query, signal, handed } = visit;
@@ -27,7 +37,10 @@ export async function toolPage(visit) {
 
 /** Staged backends count too, since a staged tool may build on one. */
 async function backendKinds(signal) {
-  const [published, { changes }] = await Promise.all([getAll("backends", { signal }), get("releases/staged", { signal })]);
+  const [published, { changes }] = await Promise.all([
+    getAll("backends", { signal }),
+    get("releases/staged", { signal }),
+  ]);
   const staged = changes.filter(({ kind, action }) => kind === "backend" && action === "created");
   return new Map([...published.map((it) => [it.name, it.kind]), ...staged.map((it) => [it.name, it.fields.kind?.to])]);
 }

@@ -54,13 +54,18 @@ function browser(first, backends, chosenBackend, signal) {
   let [ranked, isComplete, typing] = [[], false, null];
 
   function draw() {
-    const found = matches(tools, search.value, ranked).filter((tool) => [tool.backend, ""].includes(backend.value));
-    total.textContent = count(found.length, "tool") + (isComplete ? "" : " so far");
+    const isWanted = (tool) => tool && [tool.backend, ""].includes(backend.value);
+    const literal = matches([...tools.values()].filter(isWanted), search.value);
+    const found = literal.length ? literal : ranked.map((name) => tools.get(name)).filter(isWanted);
+    const counted = literal.length || !found.length ? count(found.length, "tool") : "No exact match. The closest";
+    total.textContent = counted + (isComplete ? "" : " so far");
     fill(results, found.length ? table(found, COLUMNS) : empty("search", "No tool matches", "Try other words."));
+    return literal.length > 0;
   }
 
+  /** Asks what a model's tool search would find. */
   async function rank(q) {
-    const { items } = await get("tools/search", { query: { q, limit: 20 }, signal });
+    const { items } = await get("tools/search", { query: { q, limit: 10 }, signal });
     if (q !== search.value.trim()) return;
     ranked = items.map((item) => item.name);
     draw();
@@ -77,23 +82,17 @@ function browser(first, backends, chosenBackend, signal) {
   search.addEventListener("input", () => {
     const q = search.value.trim();
     ranked = [];
-    draw();
     clearTimeout(typing);
-    if (q) typing = setTimeout(() => rank(q).catch(report), TYPING_PAUSE_MS);
+    if (!draw() && q) typing = setTimeout(() => rank(q).catch(report), TYPING_PAUSE_MS);
   });
   take(first).catch(report);
   return [h("div.toolbar", h("div.search", icon("search"), search), backend, total), problem, results];
 }
 
-/** Those that hold the words in their name, then elsewhere, then those that a model's tool search would find. */
-function matches(tools, text, ranked) {
+/** Those that hold the words in their name, then those that hold them elsewhere. */
+function matches(tools, text) {
   const words = text.toLowerCase().split(/\s+/);
-  const holding = (part) =>
-    [...tools.values()].filter((tool) => words.every((word) => part(tool).toLowerCase().includes(word)));
-  const found = new Set([
-    ...holding((tool) => tool.name),
-    ...holding((tool) => `${tool.name} ${tool.description} ${tool.http?.path ?? ""}`),
-    ...ranked.flatMap((name) => tools.get(name) ?? []),
-  ]);
-  return [...found];
+  const holding = (part) => tools.filter((tool) => words.every((word) => part(tool).toLowerCase().includes(word)));
+  const anywhere = (tool) => `${tool.name} ${tool.description} ${tool.http?.path ?? ""}`;
+  return [...new Set([...holding((tool) => tool.name), ...holding(anywhere)])];
 }

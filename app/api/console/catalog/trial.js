@@ -40,7 +40,10 @@ export function trialCard(tool) {
   ];
   const actions = isRead
     ? [{ text: "Run test", style: "primary", run: (values) => run(values, false) }, preview]
-    : [{ ...preview, style: "primary" }, { text: "Send for real", run: confirmSending }];
+    : [
+        { ...preview, style: "primary" },
+        { text: "Send for real", run: confirmSending },
+      ];
   const values = { arguments: requiredArguments(tool), user: playgroundUser() };
   return card("Test", h("div.padded.stack", form({ groups: [{ fields }], values, actions }), report));
 }

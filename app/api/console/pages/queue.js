@@ -28,7 +28,12 @@ export async function queuePage({ query, signal }) {
 
   const status = query.has("resolved") ? "resolved" : "open";
   const [approvals, escalations] = await Promise.all([
-    listOf("approvals", {}, approval, empty("shield", "No approvals waiting", "Calls that need an operator wait here.")),
+    listOf(
+      "approvals",
+      {},
+      approval,
+      empty("shield", "No approvals waiting", "Calls that need an operator wait here."),
+    ),
     listOf(
       "escalations",
       { status },

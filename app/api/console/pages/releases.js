@@ -91,9 +91,9 @@ function releaseRow(release, part, isLatest) {
     const rollBack = () => confirmRollback(release, part).catch((error) => fill(problem, refusal(error)));
     const details = get(`releases/${release.number}`, { query: part });
     return [
-      later(details.then(({ changes }) => h("div.card", changeList(changes)))),
+      h("div.actions", !isLatest && button("Roll back to this release", rollBack), h("code.aside", release.id)),
       problem,
-      h("div.actions", !isLatest && button("Roll back to this release", rollBack), h("code.muted", release.id)),
+      later(details.then(({ changes }) => h("div.card", changeList(changes)))),
     ];
   });
 }

@@ -11,7 +11,7 @@ const KEY = {
   label: "API key",
   type: "secret",
   example: "tg_…",
-  hint: "It stays in this tab, and is forgotten when you close it.",
+  hint: "It is kept only until you close this tab.",
 };
 
 export function signInPage(signIn, earlierError) {
@@ -27,10 +27,10 @@ export function signInPage(signIn, earlierError) {
     brand(),
     h(
       "div.card.padded.stack",
-      h("div", h("h1", "Sign in"), h("p.muted", "The role of your key decides which pages you see.")),
+      h("div", h("h1", "Sign in"), h("p.muted", "Your key's role decides what you see.")),
       earlier,
       form({ groups: [{ fields: [KEY] }], actions: [{ text: "Sign in", style: "primary", run }] }),
     ),
-    h("p.hint", "No key yet? ", h("code", "toolgate serve"), " says where the first admin key is."),
+    h("p.hint", "No key yet? ", h("code", "toolgate serve"), " says where to find one."),
   );
 }

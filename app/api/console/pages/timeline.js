@@ -2,7 +2,7 @@
 
 import { showText } from "../json.js";
 import { h } from "../ui/dom.js";
-import { count, duration, label } from "../ui/format.js";
+import { clock, count, duration, label } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { list } from "../ui/lists.js";
 import { failure } from "../ui/states.js";
@@ -108,16 +108,17 @@ export function timeline(trace) {
       meter(workingTime(trace.timeline, start) / total, length / total, tone),
       h("span.length", attempts.length > 0 && duration(length)),
     ];
-    return disclosure(summary, () => [facts({ At: new Date(item.at).toLocaleString() }), attempts.map(attempt), body]);
+    return disclosure(summary, () => [attempts.length ? attempts.map(attempt) : facts({ At: clock(item.at) }), body]);
   }
 
   const axis = h("div.axis", h("span", "Waits for approval are left out"), h("span", "0"), h("span", duration(total)));
   return h("div.timeline", axis, list(rows, draw));
 }
 
-function attempt({ outcome, duration_ms, model, usage }, index) {
+function attempt({ at, outcome, duration_ms, model, usage }, index) {
   return facts({
     Attempt: index + 1,
+    At: clock(at),
     Outcome: outcome,
     Took: duration(duration_ms),
     Model: model,

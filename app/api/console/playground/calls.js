@@ -26,7 +26,11 @@ export function callRow(call) {
 
 export function approvalCard({ id, tool, arguments: sent, approver, expires_at }, decide) {
   const isMine = approver === "user";
-  const reason = h("input", { "aria-label": "Reason for refusing", placeholder: "Reason, if you refuse", maxlength: 2000 });
+  const reason = h("input", {
+    "aria-label": "Reason for refusing",
+    placeholder: "Reason, if you refuse",
+    maxlength: 2000,
+  });
   const choices = [
     button("Approve", () => decide({ id, approve: true }), "primary"),
     button("Refuse", () => decide({ id, approve: false, reason: reason.value.trim() || null })),
@@ -42,6 +46,8 @@ export function approvalCard({ id, tool, arguments: sent, approver, expires_at }
       h("span.aside", "Expires ", when(expires_at)),
     ),
     jsonBlock(sent, "Exactly these arguments are sent"),
-    isMine ? h("div.actions", choices) : h("p.hint", "It is in the operators' queue. The turn goes on once it is decided."),
+    isMine
+      ? h("div.actions", choices)
+      : h("p.hint", "It is in the operators' queue. The turn goes on once it is decided."),
   );
 }

@@ -28,6 +28,8 @@ export class Conversation {
 
   async restore(id) {
     this.id = id;
+    this.isBusy = true;
+    this.#onChange();
     try {
       const turns = id ? await this.#read() : [];
       if (turns.length) fill(this.#holder);
@@ -37,6 +39,7 @@ export class Conversation {
       this.id = undefined;
       if (error.status !== 404) this.#holder.prepend(failure(error));
     }
+    this.isBusy = false;
     if (this.views.at(-1)?.turn.status === "running") this.#replay();
     else this.#rest();
   }

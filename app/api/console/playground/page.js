@@ -26,6 +26,7 @@ export async function playgroundPage({ me, query, signal }) {
   let [conversation, visit] = [];
 
   function say(message) {
+    if (conversation.isBusy) return;
     if (!conversation.views.length) fill(turns);
     conversation.say(message);
     scroller.scrollTop = scroller.scrollHeight;
@@ -35,8 +36,11 @@ export async function playgroundPage({ me, query, signal }) {
   function showState() {
     composer.show(conversation);
     fill(usage, totals(conversation.views));
-    if (conversation.id !== settings.conversation) saveSettings((settings = { ...settings, conversation: conversation.id }));
+    if (conversation.id !== settings.conversation)
+      saveSettings((settings = { ...settings, conversation: conversation.id }));
     if (!conversation.isBusy) showRecent();
+    // The button that had the focus may have gone, with its approval.
+    if (document.activeElement === document.body) composer.focus();
   }
 
   async function open(changes) {
@@ -71,10 +75,8 @@ export async function playgroundPage({ me, query, signal }) {
   const agent = field({ label: "Agent", type: "choice", options: agents, half: true });
   const user = field({ label: "User", half: true }, settings.user);
   agent.control.addEventListener("change", () => open({ agent: agent.read() }));
-  user.control.addEventListener("change", () => {
-    user.control.value = user.read() ?? settings.user;
-    open({ user: user.control.value });
-  });
+  user.control.addEventListener("input", () => user.read() && open({ user: user.read() }));
+  user.control.addEventListener("blur", () => (user.control.value = settings.user));
   signal.throwIfAborted();
   signal.addEventListener("abort", () => visit.abort());
   keepAtEnd(scroller, turns);
@@ -97,7 +99,14 @@ function welcome(agent, user, say) {
     "div.welcome",
     h("span.tile", icon("playground")),
     h("h2", "Try an agent"),
-    h("p.muted", "You are talking to ", h("b", agent), " as ", h("b", user ?? "a visitor"), ". Its tool calls are real."),
+    h(
+      "p.muted",
+      "You are talking to ",
+      h("b", agent),
+      " as ",
+      h("b", user ?? "a visitor"),
+      ". Its tool calls are real.",
+    ),
     h("div.suggestions", suggestions().map(suggestion)),
   );
 }
@@ -125,7 +134,7 @@ function composerFor(say, stop) {
   }
 
   // On a phone, focus would cover the answer with the keyboard.
-  return { element, show, focus: () => matchMedia("(pointer: fine)").matches && box.focus() };
+  return { element, show, focus: () => matchMedia("(pointer: fine)").matches && box.focus({ preventScroll: true }) };
 }
 
 function totals(views) {

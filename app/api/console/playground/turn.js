@@ -60,7 +60,10 @@ export class TurnView {
       this.#erase([...this.#steps.keys()].at(-1));
       this.#parts.append(jsonBlock(turn.output, "Structured output"));
     }
-    fill(this.#approvals, turn.approvals.map((approval) => approvalCard(approval, this.#decide)));
+    fill(
+      this.#approvals,
+      turn.approvals.map((approval) => approvalCard(approval, this.#decide)),
+    );
     const escalated = ({ tool, reason }) => notice("warn", `\`${tool}\` was escalated to an operator: \`${reason}\`.`);
     fill(this.#footer, turn.escalations.map(escalated), this.#summary(turn));
   }
@@ -91,7 +94,8 @@ export class TurnView {
   }
 
   #write(number, delta) {
-    if (!this.#steps.has(number)) this.#steps.set(number, { text: "", element: this.#parts.appendChild(h("div.markdown")) });
+    if (!this.#steps.has(number))
+      this.#steps.set(number, { text: "", element: this.#parts.appendChild(h("div.markdown")) });
     const step = this.#steps.get(number);
     step.text += delta;
     step.frame ??= requestAnimationFrame(() => {

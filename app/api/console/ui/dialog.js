@@ -17,6 +17,7 @@ export function ask({ title, body, fields = [], actions }) {
     { "aria-labelledby": heading.id, onclose: () => dialog.remove() },
     h("div.stack", heading, body, form({ groups: [{ fields }], actions: closing, extras: cancel })),
   );
+  document.querySelector("dialog")?.close();
   document.body.append(dialog);
   dialog.showModal();
 }

@@ -16,7 +16,12 @@ export function form({ groups, values = {}, actions, extras }) {
   const element = h(
     "form.form",
     { onsubmit: submit, onchange: showRelevant },
-    groups.map((group) => section(group, group.fields.map((spec) => fields.get(spec.path).element))),
+    groups.map((group) =>
+      section(
+        group,
+        group.fields.map((spec) => fields.get(spec.path).element),
+      ),
+    ),
     problem,
     h("div.actions", buttons, extras),
   );

@@ -7,6 +7,7 @@ const UNITS = { day: 86_400, hour: 3600, minute: 60 };
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const clock = (timestamp) => new Date(timestamp).toLocaleString();
 export const cost = (usd) => (usd === null ? "Unknown" : `$${usd.toFixed(usd < 1 ? 4 : 2)}`);
 
 /** `awaiting_approval` becomes "Awaiting approval". */
@@ -19,11 +20,10 @@ export function duration(ms) {
 }
 
 export function when(timestamp) {
-  const date = new Date(timestamp);
-  const seconds = (date - Date.now()) / 1000;
+  const seconds = (new Date(timestamp) - Date.now()) / 1000;
   const [unit, size] = Object.entries(UNITS).find(([, size]) => Math.abs(seconds) >= size) ?? [];
   const text = unit ? RELATIVE.format(Math.round(seconds / size), unit) : seconds > 5 ? "within a minute" : "just now";
-  return h("time", { datetime: timestamp, title: date.toLocaleString() }, text);
+  return h("time", { datetime: timestamp, title: clock(timestamp) }, text);
 }
 
 /** The gateway's messages put names between backticks. */

@@ -31,7 +31,10 @@ function growing(holder, page, load, row) {
 }
 
 function inBatches(holder, items, row, size) {
-  const slice = (start) => ({ items: items.slice(start, start + size), next: start + size < items.length && start + size });
+  const slice = (start) => ({
+    items: items.slice(start, start + size),
+    next: start + size < items.length && start + size,
+  });
   return growing(holder, slice(0), slice, row);
 }
 

@@ -22,11 +22,20 @@ const BUILDERS = {
   html: (token) => (token.block ? h("p.verbatim", token.raw) : token.raw),
   image: (token) => h("span.muted", `[Image not loaded${token.text && `: ${token.text}`}]`),
   link,
-  list: (token) => h(token.ordered ? "ol" : "ul", { start: token.ordered && token.start }, token.items.map(within("li"))),
+  list: (token) =>
+    h(token.ordered ? "ol" : "ul", { start: token.ordered && token.start }, token.items.map(within("li"))),
   paragraph: within("p"),
   space: () => null,
   strong: within("strong"),
-  table: (token) => h("table", h("thead", cells("th", token.header)), h("tbody", token.rows.map((row) => cells("td", row)))),
+  table: (token) =>
+    h(
+      "table",
+      h("thead", cells("th", token.header)),
+      h(
+        "tbody",
+        token.rows.map((row) => cells("td", row)),
+      ),
+    ),
   text: (token) => (token.tokens ? nodes(token.tokens) : token.text),
 };
 
