@@ -1,0 +1,145 @@
+"""Backup, restore, and the move from the embedded store to Redis."""
+
+import asyncio
+import gzip
+import stat
+
+import pytest
+from cryptography.fernet import Fernet
+
+from tests.harness.backend import held_until, reset
+from tests.harness.client import eventually, expect, problem
+from tests.ops.steps import call, errors, open_shop, stored
+from tests.simulator import Reply
+
+BOTH_STORES = pytest.mark.parametrize("store", ["redis", "sqlite"])
+
+
+@pytest.fixture
+def elsewhere(store, shared_redis, tmp_path):
+    """The settings for an empty store of the other kind."""
+    if store == "redis":
+        return {"TOOLGATE_REDIS_URL": None, "TOOLGATE_DATA_DIR": tmp_path / "restored"}
+    shared_redis.flush()
+    return {"TOOLGATE_REDIS_URL": shared_redis.url}
+
+
+@BOTH_STORES
+async def test_a_running_gateway_is_backed_up_and_restored_into_the_other_store(
+    gateway, start_gateway, ops, elsewhere, sim, backend, tmp_path
+):
+    await open_shop(gateway, backend, auth={"type": "bearer", "token": "private-token"})
+    client = await gateway.new_key("chat", "web", "ann", daily_tokens=10**6)
+    backend.on("/charge/1", reset)
+    sim.script(call("charge"), "A person will check.", call("look"), "Here.")
+    turn = await client.chat("Pay", {"Idempotency-Key": "k"})
+    await asyncio.gather(*(gateway.services.store.index_add("long", str(n), n) for n in range(1100)))
+
+    await ops("backup", "file")
+    assert "1 conversation" in (await ops("restore", "file", **elsewhere)).out
+
+    assert stat.S_IMODE((tmp_path / "file").stat().st_mode) == 0o600
+    copy = await start_gateway(**elsewhere)
+    for kind in ("journal", "index", "document", "counter"):
+        old, new = await stored(gateway.services.store, kind), await stored(copy.services.store, kind)
+        for name, item in old.items():
+            assert (new[name].ttl, new[name].total) == (pytest.approx(item.ttl, abs=10), item.total), name
+    assert await copy.services.store.index_size("long") == 1100
+    for path in ("/escalations", "/releases", "/keys", "/tools"):
+        assert expect(await copy.get(path), 200) == expect(await gateway.get(path), 200)
+    moved = copy.with_key(client.key, "ann")
+    assert expect(await moved.get("/conversations"), 200) == expect(await client.get("/conversations"), 200)
+    assert await moved.chat("Pay", {"Idempotency-Key": "k"}) == turn
+    await moved.chat(conversation_id=turn["conversation_id"])
+    assert backend.requests[-1].headers["Authorization"] == "Bearer private-token"
+
+
+@BOTH_STORES
+async def test_an_old_backup_repeats_no_write_that_came_after_it(gateway, start_gateway, ops, elsewhere, sim, backend):
+    await open_shop(gateway, backend)
+    go_on = asyncio.Event()
+    backend.on("/charge/sent", held_until(go_on))
+    sim.script(call("refund"), Reply(call("charge", "sent"), call("charge", "next"), call("look")))
+    paused = await gateway.chat()
+    writing = asyncio.create_task(gateway.chat(conversation_id="writing", parallel_tool_calls=False))
+    await backend.wait_for_requests(1)
+    sim.script(Reply(call("charge", "later"), hold=go_on))
+    thinking = asyncio.create_task(gateway.chat("Pay", {"Idempotency-Key": "k"}))
+    await sim.wait_for_requests(3)
+
+    await ops("backup", "file")
+    sim.responder = lambda _: "Done."
+    go_on.set()
+    await asyncio.gather(writing, thinking, gateway.decide(paused))
+    assert len(backend.writes) == 4
+    assert "Closed 3 unfinished turns" in (await ops("restore", "file", **elsewhere)).out
+
+    copy = await start_gateway(**elsewhere)
+    problem(await copy.decide(paused), 409, "approval_closed")
+    assert (await copy.chat("Pay", {"Idempotency-Key": "k"}))["stop_reason"] == "restored"
+    assert errors(await copy.settled(paused)) == ["outcome_unknown"]
+    assert errors(await copy.settled(writing.result())) == ["outcome_unknown", "outcome_unknown", "not_run"]
+    escalated = {it["call_id"] for it in expect(await copy.get("/escalations"), 200)["items"]}
+    assert escalated == {it.headers["Idempotency-Key"] for it in backend.writes if it.path != "/charge/later"}
+    sim.script(Reply(call("refund"), call("charge", "next")))
+    assert errors(await copy.chat("Again")) == ["outcome_unknown"] * 2
+    assert len(backend.writes) == 4
+
+
+@pytest.mark.parametrize("store", ["sqlite"])
+async def test_the_move_to_redis_keeps_approvals_and_retires_the_file(
+    gateway, start_gateway, ops, elsewhere, sim, backend, tmp_path
+):
+    await open_shop(gateway, backend)
+    await gateway.put_tool("hurry", "POST", "/hurry/{order}", approval_ttl_seconds=1.5)
+    assert "Another Toolgate process" in (await ops("move-to-redis", fails=True, **elsewhere)).complaint
+    sim.script(call("waive"), call("hurry"))
+    sim.responder = lambda _: "Done."
+    waiting, expiring = await gateway.chat(), await gateway.chat()
+    await gateway.stop()
+
+    await ops("move-to-redis", **elsewhere)
+
+    assert sorted(path.name for path in (tmp_path / "data").iterdir()) == ["toolgate.db.moved", "toolgate.lock"]
+    moved = await start_gateway(**elsewhere)
+    [approval] = expect(await moved.get("/approvals"), 200)["items"]
+    assert approval.items() >= waiting["approvals"][0].items()
+    assert errors(expect(await moved.post(f"/approvals/{approval['id']}", {"approve": True}), 200)) == [None]
+
+    async def has_expired():
+        return errors(await moved.settled(expiring)) == ["denied"]
+
+    await eventually(has_expired)
+    assert [request.path for request in backend.writes] == ["/waive/1"]
+
+
+@pytest.mark.parametrize("store", ["sqlite"])
+async def test_a_bad_file_or_a_store_in_use_is_refused_with_nothing_written(
+    gateway, ops, elsewhere, shared_redis, backend, tmp_path
+):
+    await open_shop(gateway, backend, auth={"type": "bearer", "token": "t"})
+    await ops("backup", "file")
+    whole = (tmp_path / "file").read_bytes()
+    lines = gzip.decompress(whole).splitlines(keepends=True)
+
+    for content, reason in [
+        (whole[:-5], "cut short"),
+        (whole[: len(whole) // 2], "cut short"),
+        (whole + whole, "damaged"),
+        (gzip.compress(b"".join(lines[:-1])), "cut short"),
+        (gzip.compress(b"".join(lines[:1] + lines[2:])), "damaged"),
+        (gzip.compress(b"".join(lines).replace(b"[1,", b"[2,", 1)), "a newer Toolgate"),
+        (b"SQLite format 3", "not a Toolgate backup"),
+        (b"", "not a Toolgate backup"),
+    ]:
+        (tmp_path / "bad").write_bytes(content)
+        assert reason in (await ops("restore", "bad", fails=True, **elsewhere)).complaint
+        assert shared_redis.command("DBSIZE") == 0
+    assert "No such file" in (await ops("restore", "missing", fails=True, **elsewhere)).complaint
+    assert "TOOLGATE_DATA_DIR" in (await ops("backup", "file", fails=True, TOOLGATE_DATA_DIR="nowhere")).complaint
+
+    assert (
+        "`shop`"
+        in (await ops("restore", "file", TOOLGATE_ENCRYPTION_KEY=Fernet.generate_key().decode(), **elsewhere)).err
+    )
+    assert "not empty" in (await ops("restore", "file", fails=True, **elsewhere)).complaint

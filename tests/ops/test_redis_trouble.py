@@ -1,0 +1,102 @@
+"""What callers and operators see when Redis changes under a gateway."""
+
+import asyncio
+
+import pytest
+
+from app.store.redis import client
+from tests.harness.backend import held_until
+from tests.harness.client import eventually, expect, path_of, problem
+from tests.harness.redis_server import RedisCluster, RedisSentinel, RedisServer
+from tests.ops.steps import call, errors, open_shop
+from tests.simulator import Reply
+
+
+async def ready(gateway):
+    async def is_ready():
+        return (await gateway.http.get("/readyz")).status_code == 200
+
+    await eventually(is_ready)
+    return gateway
+
+
+async def test_a_read_only_primary_is_a_503_and_then_the_history_is_back(start_gateway, sim):
+    sim.responder = lambda _: "Hi."
+    with RedisServer() as server, RedisServer() as other:
+        gateway = await start_gateway(TOOLGATE_REDIS_URL=server.url)
+        turn = await gateway.chat(conversation_id="c")
+        other.follow(server)
+        other.command("REPLICAOF", "NO", "ONE")
+        server.follow(other)
+
+        problem(await gateway.post_chat(conversation_id="c"), 503, "store_unavailable")
+        problem(await gateway.get(path_of(turn)), 503, "store_unavailable")
+
+        server.command("REPLICAOF", "NO", "ONE")
+        server.command("SCRIPT", "FLUSH")
+        assert (await (await ready(gateway)).chat(conversation_id="c"))["turn"] == 2
+        await gateway.stop()
+
+
+async def test_a_turn_whose_journal_is_evicted_stops_and_sends_no_write(gateway, shared_redis, sim, backend):
+    await open_shop(gateway, backend)
+    sim.script(Reply(call("charge"), hold=(go_on := asyncio.Event())))
+    running = asyncio.create_task(gateway.post_chat())
+    await sim.wait_for_requests(1)
+    [journal] = [key for key in shared_redis.command("KEYS", "*:journal:*") if not key.endswith("registry")]
+    shared_redis.command("DEL", journal)
+    go_on.set()
+
+    problem(await running, 404)
+    assert backend.writes == []
+
+
+async def test_a_failover_to_a_lagging_replica_repeats_no_write(start_gateway, sim, backend, monkeypatch):
+    monkeypatch.setattr(client, "RETRY_WITHIN_SECONDS", 0.5)
+    with RedisSentinel() as servers:
+        gateway = await start_gateway(TOOLGATE_REDIS_URL=servers.url, TOOLGATE_LEASE_SECONDS=2)
+        await open_shop(await ready(gateway), backend)
+        backend.on("*", held_until(go_on := asyncio.Event()))
+        sim.script(call("charge"))
+        sim.responder = lambda _: "Done."
+        running = asyncio.create_task(gateway.chat(conversation_id="c"))
+        await backend.wait_for_requests(1)
+        servers.replica.pause()
+        servers.primary.command("CLIENT", "KILL", "TYPE", "replica")
+        go_on.set()
+        assert errors(await running) == [None]
+
+        servers.primary.kill()
+        servers.replica.resume()
+        await asyncio.to_thread(servers.fail_over)
+
+        turn = await gateway.settled({"conversation_id": "c"})
+        assert (turn["status"], errors(turn), len(backend.writes)) == ("completed", ["outcome_unknown"], 1)
+        await gateway.stop()
+
+
+async def test_a_cluster_serves_turns_and_is_backed_up_and_erased_across_its_shards(start_gateway, ops, sim, backend):
+    with RedisCluster() as cluster:
+        gateway = await open_shop(await ready(await start_gateway(TOOLGATE_REDIS_URL=cluster.url)), backend)
+        for n in range(20):
+            sim.script(call("charge", str(n)), "Done.")
+            assert errors(await gateway.chat(conversation_id=str(n))) == [None]
+        assert all(node.command("KEYS", "*:journal:*") for node in cluster.nodes)
+
+        assert "20 conversations" in (await ops("backup", "file", TOOLGATE_REDIS_URL=cluster.url)).out
+        assert expect(await gateway.delete("/users/ann"), 200)["erased"]["conversations"] == 20
+        await gateway.stop()
+
+
+@pytest.mark.parametrize("policy", ["noeviction", "allkeys-lru"])
+async def test_settings_that_can_lose_writes_are_named_at_the_start(start_gateway, logs, policy):
+    async def warnings():
+        return [line for line in logs if line["event"] == "redis_can_lose_acknowledged_writes"]
+
+    with RedisServer("--appendonly", "yes", "--maxmemory-policy", policy) as server:
+        gateway = await start_gateway(TOOLGATE_REDIS_URL=server.url)
+        [warning] = await eventually(warnings)
+        await gateway.stop()
+
+    evicts = {"maxmemory-policy": policy} if policy != "noeviction" else {}
+    assert warning["settings"] == {"appendfsync": "everysec", **evicts}
