@@ -1,6 +1,10 @@
-"""The console's files, and `/me`."""
+"""The console's files, the demo's link, and `/me`."""
 
+from app.demo.banner import banner
+from app.demo.running import SCRIPTED_MODEL, Demo
+from app.settings.environment import Settings
 from tests.harness.client import expect, problem
+from tests.harness.gateway import ADMIN_KEY
 
 
 async def test_the_files_need_no_key_and_come_under_a_strict_policy(gateway):
@@ -32,3 +36,10 @@ async def test_a_caller_is_told_its_own_role_and_reach(gateway):
     assert await reach(team) == ("tools", [], ["shop"], ["shop.test"], None, False)
     assert await reach(web) == ("chat", ["support"], [], [], None, False)
     assert await reach(web.with_key(token)) == ("chat", ["support"], [], [], "bea", True)
+
+
+def test_the_demos_link_leaves_out_an_admin_key_that_was_configured():
+    demo = Demo("http://127.0.0.1:8000", SCRIPTED_MODEL, ADMIN_KEY, "tg_chat", {})
+    printed = banner(demo, Settings.model_construct(admin_key=ADMIN_KEY))
+    assert "http://127.0.0.1:8000/console#demo\n" in printed
+    assert ADMIN_KEY not in printed

@@ -92,6 +92,8 @@ async def test_a_turn_streams_stops_is_refused_and_is_tried_again(shop, backend,
     sim.script(Reply("The first words, and then many more.", hold=asyncio.Event(), hold_after=5))
     await console.say("Talk")
     await console.shows("The first words", ".markdown")
+    await console.page.reload()
+    await console.shows("The first words", ".markdown")
     await console.button("Stop").click()
     await console.shows("Cancelled", ".turn")
 
