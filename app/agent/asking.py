@@ -135,8 +135,7 @@ class _Progress:
     def text(self, delta: str) -> None:
         if not self._run.draft:
             _saw_text(self._run, self._metrics)
-        self._run.draft += delta
-        self._run.wake()
+        self._run.add_text(delta)
 
     def reset(self) -> None:
         self._run.draft = ""

@@ -25,6 +25,7 @@ from app.api.routes import (
     releases,
     trials,
 )
+from app.api.shortcut import Shortcut
 
 
 def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str]) -> FastAPI:
@@ -40,7 +41,7 @@ def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str])
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    # In the order in which they are tried: /chat first, and /tools/search before /tools/{name}.
+    # In the order in which they are tried: /tools/search comes before /tools/{name}.
     for module in (
         chat,
         protocols,
@@ -58,6 +59,7 @@ def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str])
     ):
         app.include_router(module.router)
     handle_errors(app)
+    app.add_middleware(Shortcut, {"/chat": chat.chat, **protocols.TURN_HANDLERS})
     if cors_origins:
         app.add_middleware(ChatCors, cors_origins)
     app.openapi = cache(partial(build_document, app))  # type: ignore[method-assign]

@@ -32,11 +32,16 @@ class Sdk:
         self._connection_error = connection_error
 
     async def post(self, content: bytes, headers: Mapping[str, str]) -> Body:
-        options = {"headers": headers} if headers else {}
+        client = self._client
         try:
-            response = await self._client.post(
-                self._path, content=content, cast_to=httpx2.Response, stream=True, options=options
-            )
+            if client.first_options is None:
+                response = await client.post(
+                    self._path, content=content, cast_to=httpx2.Response, stream=True, options={"headers": headers}
+                )
+            else:
+                # This is all that `post` does, except that it builds the options anew, at a tenth of a turn's cost.
+                options = client.first_options.model_copy(update={"content": content, "headers": headers})
+                response = await client.request(httpx2.Response, options, stream=True)
         except self._status_error as error:
             raise from_response(error.status_code, error.response.headers, error.response.content) from None
         except (self._connection_error, aiohttp.ClientError, OSError) as error:
@@ -75,11 +80,13 @@ def _client(
         """Only the body and the betas differ between requests, so the SDK builds the address and the rest once."""
 
         _route: Route | None = None
+        first_options: Any = None
 
         def _build_request(self, options: Any, *, retries_taken: int = 0) -> httpx2.Request:
             if self._route is None:
                 # They come from the environment too, and could replace the key.
                 self._custom_headers: dict[str, str] = {}
+                self.first_options = options.model_copy(update={"content": None, "headers": {}})
                 first = super()._build_request(options)
                 headers = {name: value for name, value in first.headers.items() if name in sent_headers and value}
                 self._route = Route(first.url, headers)

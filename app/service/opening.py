@@ -176,4 +176,4 @@ def _earlier(conversation: Conversation, context: Context, rewinds_from: int | N
 
 def _continue_trace(traceparent: str | None) -> str:
     match = _TRACEPARENT.fullmatch(traceparent) if traceparent else None
-    return f"00-{match[1]}-{random_id(8)}-{match[2]}" if match else f"00-{random_id(16)}-{random_id(8)}-00"
+    return match[0] if match else f"00-{random_id(16)}-{random_id(8)}-00"

@@ -1,5 +1,6 @@
 """All that a route can call."""
 
+import asyncio
 from dataclasses import dataclass
 
 from app.catalog.catalog import Catalog
@@ -42,6 +43,7 @@ class Services:
     erasure: Erasure
 
     async def refresh_gauges(self) -> None:
+        self.metrics.tasks.set(len(asyncio.all_tasks()))
         self.metrics.escalations_open.set(await self.escalations.count_open())
 
     async def sweep_approvals(self) -> None:

@@ -53,6 +53,7 @@ class Metrics:
         self.overloads = counter("overloads_total", "Turns refused because the replica was at its limit.")
         self.recoveries = counter("recoveries_total", "Turns taken over after their lease lapsed.")
         self.store_errors = counter("store_errors_total", "Store operations that failed.")
+        self.tasks = gauge("tasks", "Tasks on the event loop.")
         self.escalations_open = gauge("escalations_open", "Open escalations in the store; the same on every replica.")
 
     def turn(self, agent: str, status: str, seconds: float, overhead: float) -> None:
@@ -71,7 +72,9 @@ class Metrics:
             ("cache_write", usage.cache_write_tokens),
             ("output", usage.output_tokens),
         ):
-            self._tokens(agent, model_id, kind).inc(count)
+            series = self._tokens(agent, model_id, kind)
+            if count:
+                series.inc(count)
         if usage.cost_usd is not None:
             self._cost(agent, model_id).inc(usage.cost_usd)
 

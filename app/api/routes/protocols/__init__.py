@@ -7,3 +7,9 @@ from app.api.routes.protocols import ag_ui, ai_sdk, mcp, openai
 router = APIRouter(tags=["protocols"])
 for protocol in (ai_sdk, ag_ui, openai, mcp):
     router.include_router(protocol.router)
+
+TURN_HANDLERS = {
+    "/ai-sdk/chat": ai_sdk.ai_sdk_chat,
+    "/ag-ui": ag_ui.ag_ui_run,
+    "/v1/chat/completions": openai.create_completion,
+}
