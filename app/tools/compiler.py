@@ -10,9 +10,10 @@ from app.core.jsontext import JsonObject
 from app.core.models import ToolOffer
 from app.core.tool_search import SEARCH_TOOL
 from app.tools.binding import bound_value, login_required
-from app.tools.expressions import Failed, compile_expression, evaluate
+from app.tools.expressions import Failed, compile_expression, evaluate, fields_read
 from app.tools.mcp.plan import McpPlan
 from app.tools.request.layout import placed_arguments
+from app.tools.request.names import folded
 from app.tools.request.plan import Plan
 from app.tools.request.styles import Unsendable
 from app.tools.results import Shaper
@@ -50,7 +51,7 @@ class CompiledTool:
         self.reader = ArgumentReader(structure, validator, definition.bind)
         offer = Offer(structure, self.reader.aliases, definition.bind, self._plan.path_arguments)
         self.offer = ToolOffer(name, definition.description, offer.schema, definition.strict)
-        self.warnings = translation.warnings + offer.warnings
+        self.warnings = translation.warnings + offer.warnings + _unbound_twins(definition, names)
         self._bound_types = {
             argument: {
                 kind for node in structure.possible(member_schemas(possible, argument)) for kind in types_of(node)
@@ -58,6 +59,11 @@ class CompiledTool:
             for argument in definition.bind
         }
         self._approval_if = compile_expression("approval_if", definition.approval_if)
+        # With a misspelt name, `force == `true`` would always be false, and no one would ever be asked.
+        if self._approval_if and not all(map(structure.can_hold, fields_read(self._approval_if))):
+            raise Invalid(
+                "approval_if", "reads a name that `input_schema` does not declare; text goes in single quotes"
+            )
         self.shaper = Shaper(definition)
 
     def from_model(self, arguments: JsonObject) -> JsonObject:
@@ -89,6 +95,20 @@ def _plan(definition: ToolDefinition, declared: Collection[str], required: Colle
         return Plan(definition.http, declared, definition.bind, required)
     assert definition.mcp
     return McpPlan(definition.mcp, definition.input_schema, declared, definition.bind)
+
+
+def _unbound_twins(definition: ToolDefinition, declared: Collection[str]) -> list[str]:
+    """It may be meant: `/users/{name}` can take a new `name` in its body."""
+    if not definition.bind:
+        return []
+    placed = definition.http.parameters if definition.http else {}
+    wire = {name: folded((placed[name].name if name in placed else None) or name) for name in declared}
+    bound = {wire[name] for name in definition.bind}
+    return [
+        f"bind: the model can still set `{name[:64]}`, which the backend gets under a bound argument's name"
+        for name in declared
+        if name not in definition.bind and wire[name] in bound
+    ]
 
 
 def _declare_bound(definition: ToolDefinition, structure: Structure) -> bool:

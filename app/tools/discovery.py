@@ -1,16 +1,18 @@
 """Asks a backend which tools it has."""
 
+import asyncio
 from functools import partial
+from typing import Any
 
 from jwt import InvalidKeyError
 
 from app.core.calls import BackendFailed
-from app.core.jsontext import JsonObject
+from app.core.jsontext import JsonObject, is_too_deep
 from app.tools.channel import Errand, Judged
 from app.tools.link import Link
 from app.tools.outbound import MaybeSent, NeverSent, Response
 from app.tools.request.plan import Request
-from app.tools.results import MAX_EXCERPT_BYTES, status_message
+from app.tools.results import MAX_EXCERPT_BYTES, Scrub, status_message
 from app.tools.target import Addressed
 from app.tools.verdicts import WITHOUT_STATUS
 
@@ -18,6 +20,7 @@ TIMEOUTS_ALLOWED = 3
 """A list may have many pages, so it gets this many times the backend's timeout."""
 
 _LISTING = Request("POST", "", [], {}, [], None)
+_REMARKS = ("description", "title", "default", "examples")
 
 
 async def discover_tools(link: Link) -> list[JsonObject]:
@@ -34,7 +37,19 @@ async def discover_tools(link: Link) -> list[JsonObject]:
     scrub = partial(link.target.scrubber.scrub, token=addressed.token)
     if isinstance(found, Response):
         raise _failed((isinstance(found, Judged) and found.verdict.message) or status_message(found, scrub))
-    return [tool | {"description": scrub(tool["description"])} for tool in found]
+    # A tool that is too deep to walk is refused when it is compiled.
+    return await asyncio.to_thread(
+        lambda: [tool if is_too_deep(tool, 100) else _scrubbed(tool, scrub) for tool in found]
+    )
+
+
+def _scrubbed(value: Any, scrub: Scrub, *, is_remark: bool = False) -> Any:
+    """Names and assertions stay, since a weak password may equal one of them."""
+    if isinstance(value, dict):
+        return {key: _scrubbed(part, scrub, is_remark=key in _REMARKS) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_scrubbed(part, scrub, is_remark=is_remark) for part in value]
+    return scrub(value) if is_remark and isinstance(value, str) else value
 
 
 async def _ask(link: Link, addressed: Addressed) -> list[JsonObject] | Response:

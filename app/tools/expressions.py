@@ -1,5 +1,7 @@
 """JMESPath, checked when a tool is registered."""
 
+from collections import Counter
+from math import prod
 from typing import Any
 
 import jmespath
@@ -8,6 +10,13 @@ from jmespath.functions import Functions
 from jmespath.parser import ParsedResult
 
 from app.core.errors import Invalid
+
+MAX_COPIES = 100
+
+Reads = Counter[tuple[str, ...]]
+"""How many times a result may hold each part of the input, by the field names that lead to it."""
+
+_CHAINS = ("subexpression", "pipe", "index_expression", "projection", "filter_projection", "value_projection")
 
 
 class Failed(Exception):
@@ -20,6 +29,8 @@ def compile_expression(field: str, text: str | None) -> ParsedResult | None:
     try:
         expression = jmespath.compile(text)
         _check_functions(field, expression.parsed)
+        if _copies(_reads(expression.parsed)) > MAX_COPIES:
+            raise Invalid(field, f"could repeat a value more than {MAX_COPIES} times")
     except (JMESPathError, RecursionError, ValueError) as error:
         position = getattr(error, "lex_position", None)
         where = "" if position is None else f" (at character {position + 1})"
@@ -34,6 +45,40 @@ def evaluate(expression: ParsedResult, value: Any) -> Any:
         raise Failed from None
 
 
+def fields_read(expression: ParsedResult) -> list[tuple[str, ...]]:
+    """Each as the names that lead to it, as far as the first index, projection or function."""
+    return list(_reads(expression.parsed))
+
+
+def _reads(node: Any) -> Reads:
+    """Each `[@, @]` in a chain doubles the result, so a short expression can fill any memory."""
+    kind, children = node["type"], node["children"]
+    if kind in ("field", "current", "identity", "index", "slice"):
+        return Counter([(node["value"],) if kind == "field" else ()])
+    if kind in _CHAINS:
+        names = []
+        while kind == "subexpression" and len(children) > 1 and children[0]["type"] == "field":
+            names.append(children[0]["value"])
+            children = children[1:]
+        first, factor = _reads(children[0]), prod(_copies(_reads(child)) for child in children[1:])
+        return Counter({(*names, *path): count * factor for path, count in first.items()})
+    found: Reads = Counter()
+    # Quoting doubles each backslash.
+    factor = 2 if (kind, node.get("value")) == ("function_expression", "to_string") else 1
+    for child in children:
+        if child["type"] == "expref":
+            factor *= _copies(_reads(child))
+        elif kind in ("comparator", "and_expression", "or_expression"):
+            found |= _reads(child)
+        else:
+            found += _reads(child)
+    return Counter({path: count * factor for path, count in found.items()})
+
+
+def _copies(reads: Reads) -> int:
+    return max((sum(reads[path[:end]] for end in range(len(path) + 1)) for path in reads), default=1)
+
+
 def _check_functions(field: str, node: Any) -> None:
     """The library looks a function up only when it is called."""
     if not isinstance(node, dict):
@@ -45,5 +90,8 @@ def _check_functions(field: str, node: Any) -> None:
         signature, given = function["signature"], len(node["children"])
         if given < len(signature) or (given > len(signature) and not signature[-1].get("variadic")):
             raise Invalid(field, "calls a function with the wrong number of arguments")
+        # A separator from the reply would be repeated for each item of the reply.
+        if node["value"] == "join" and _reads(node["children"][0]):
+            raise Invalid(field, "must give `join` a fixed separator, in single quotes")
     for child in node["children"]:
         _check_functions(field, child)

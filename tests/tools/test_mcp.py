@@ -140,6 +140,13 @@ async def test_a_list_that_fails_half_way_gives_nothing_and_names_the_cause(call
     assert cause in raised.value.message
 
 
+async def test_a_secret_that_a_server_writes_into_a_schema_is_masked(calls, scripted):
+    schema = {"properties": {"key": {"description": f"Such as {SECRET}", "default": SECRET, "examples": [SECRET]}}}
+    scripted.on("tools/list", {"tools": [{"name": "a", "inputSchema": schema}]})
+    (found,) = await calls.discover(kind="mcp", base_url=scripted.url, auth=BEARER)
+    assert found["input_schema"] == json.loads(json.dumps(schema).replace(SECRET, "***"))
+
+
 async def test_an_http_backend_has_no_list_and_takes_no_mcp_tool(calls, server):
     with pytest.raises(Invalid, match="OpenAPI"):
         await calls.discover()

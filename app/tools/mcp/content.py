@@ -27,6 +27,8 @@ def tool_fields(listed: JsonObject, *, trust_hints: bool) -> JsonObject:
     if (schema := listed.get("inputSchema")) is not None:
         fields["input_schema"] = schema
     fields["effect"] = "read" if trust_hints and hints.get("readOnlyHint") is True else "write"
+    if isinstance(execution := listed.get("execution"), dict) and execution.get("taskSupport") == "required":
+        fields["unusable"] = "it runs only as an MCP task, and the gateway starts none"
     return fields
 
 

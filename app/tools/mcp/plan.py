@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from app.core.definitions.tool import McpBinding
 from app.core.jsontext import JsonObject, dumps
-from app.tools.request.names import Taken
-from app.tools.request.plan import SETTLED, Request
+from app.tools.request.names import Taken, folded
+from app.tools.request.plan import RESPELT, SETTLED, Request
 from app.tools.request.styles import Slot, Unsendable
 
 
@@ -24,12 +24,15 @@ class McpPlan:
         self._input_schema = input_schema
         self._declared = declared
         self._bound = Taken(bound)
+        self._spellings = set(map(folded, declared))
 
     def build(self, arguments: JsonObject) -> Request:
         """Raises `Unsendable`. The SDK adds the envelope's id and version, which depend on the server."""
         for name in arguments:
             if name not in self._declared and name in self._bound:
                 raise Unsendable(Slot(name, "body", name), SETTLED)
+            if name not in self._declared and folded(name) in self._spellings:
+                raise Unsendable(Slot(name, "body", name), RESPELT)
         body = dumps({"method": "tools/call", "params": {"name": self._name, "arguments": arguments}})
         headers = {"Content-Type": "application/json"}
         return McpRequest("POST", "", [], headers, [], body, self._name, arguments, self._input_schema)

@@ -140,7 +140,9 @@ class Layout:
     def _check_body(self) -> None:
         fields = [slot for slot in self.slots.values() if slot.place == "body" and slot.argument != self.body.argument]
         if self.encoding is None:
-            raise Invalid("http.body.content_type", "must be JSON, form-encoded, multipart/form-data, text or XML")
+            raise Invalid(
+                "http.body.content_type", "must be JSON, form-encoded, multipart/form-data, text, XML or octet-stream"
+            )
         if re.search(r"charset=(?!\"?utf-?8)", self.body.content_type, re.IGNORECASE):
             raise Invalid("http.body.content_type", "can name no charset but UTF-8")
         if self._http.method in ("GET", "HEAD") and (fields or self._http.body):

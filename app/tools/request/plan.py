@@ -9,12 +9,13 @@ from app.core.definitions.tool import HttpBinding
 from app.core.jsontext import JsonObject, dumps
 from app.tools.request.bodies import multipart
 from app.tools.request.layout import HEADER_VALUE, Layout, climbs
-from app.tools.request.names import Taken
+from app.tools.request.names import Taken, folded
 from app.tools.request.styles import Pair, Slot, Unsendable, as_pairs, as_segment, as_text, encode, joined
 
 MAX_PARAMETER_LENGTH = 8000
 
 SETTLED = "would set a value that is fixed for this tool"
+RESPELT = "is another spelling of a declared argument"
 
 
 class Request(Struct, frozen=True):
@@ -47,6 +48,8 @@ class Plan:
             [*(name for _, name in settled), *(layout.slots[a].name for a in self.path_arguments)]
         )
         self._declared = {(slot.place, slot.name) for slot in layout.slots.values()}
+        self._spellings = {folded(slot.name) for slot in layout.slots.values() if slot.place == layout.default_place}
+        self._bound_as = {folded(layout.slots[name].name): name for name in bound}
 
     def build(self, arguments: JsonObject) -> Request:
         """Raises `Unsendable`."""
@@ -66,6 +69,8 @@ class Plan:
             elif slot.place == "header" and value is not None:
                 headers[slot.name] = _header_value(slot, value)
         path = "".join([f"/{_segment(pieces, arguments)}" for pieces in layout.segments])
+        if self._bound and (whole := layout.body.argument) in arguments and whole not in self._bound:
+            self._check_whole_body(layout.slots[whole], arguments)
         body = None
         if fields or (self._has_body and layout.body.argument is None):
             headers["Content-Type"], body = self._body(fields)
@@ -75,7 +80,19 @@ class Plan:
         slot = Slot(argument, self._layout.default_place, argument)
         if argument in self._taken_anywhere or (slot.place, argument) in self._declared:
             raise Unsendable(slot, SETTLED)
+        # Go and .NET would read `Amount` as `amount`, past its schema and `approval_if`.
+        if folded(argument) in self._spellings:
+            raise Unsendable(slot, RESPELT)
         return slot
+
+    def _check_whole_body(self, slot: Slot, arguments: JsonObject) -> None:
+        """Its keys are no arguments, so they cannot be bound. They may repeat a bound value, and not contradict it."""
+        body = arguments[slot.argument]
+        for record in body if type(body) is list else [body]:
+            for key, value in record.items() if type(record) is dict else ():
+                bound = self._bound_as.get(folded(key))
+                if bound is not None and as_text(value) != as_text(arguments[bound]):
+                    raise Unsendable(slot, SETTLED)
 
     def _url_pairs(self, slot: Slot, value: Any) -> list[Pair]:
         pairs = self._pairs(slot, value)

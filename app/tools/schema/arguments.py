@@ -18,6 +18,8 @@ MAX_ARGUMENT_BYTES = 1_000_000
 MAX_ARGUMENT_VALUES = 20_000
 MAX_ARGUMENT_DEPTH = 32
 MAX_DIGITS = 100
+MAX_LONG_INTEGERS = 300
+"""The validator hashes numbers as floats. Beyond 53 bits they collide, and `uniqueItems` then compares every pair."""
 MAX_PROBLEMS = 5
 
 _TOO_LARGE = 10**MAX_DIGITS
@@ -87,7 +89,7 @@ class ArgumentReader:
 
 def _check_limits(arguments: JsonObject) -> None:
     level: list[Any] = [arguments]
-    count = 0
+    count = long_integers = 0
     for _ in range(MAX_ARGUMENT_DEPTH + 1):
         below: list[Any] = []
         for value in level:
@@ -96,6 +98,8 @@ def _check_limits(arguments: JsonObject) -> None:
                 below += value.values() if kind is dict else value
             elif (kind is float and not math.isfinite(value)) or (kind is int and abs(value) >= _TOO_LARGE):
                 raise CallRefused("invalid_arguments", f"Numbers must be finite, with at most {MAX_DIGITS} digits.")
+            elif kind is int and value.bit_length() > 53 and (long_integers := long_integers + 1) > MAX_LONG_INTEGERS:
+                raise CallRefused("invalid_arguments", f"At most {MAX_LONG_INTEGERS} integers may be as large as 2^53.")
         if (count := count + len(below)) > MAX_ARGUMENT_VALUES:
             raise CallRefused("invalid_arguments", f"The arguments must hold at most {MAX_ARGUMENT_VALUES:,} values.")
         if not (level := below):

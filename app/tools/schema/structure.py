@@ -75,6 +75,17 @@ class Structure:
         """`schemas` and all that they include for one value or another."""
         return self._closure(schemas, self._offered)
 
+    def can_hold(self, names: Iterable[str]) -> bool:
+        """Whether a valid value can have a property at the end of these names."""
+        nodes = self.possible([self.root])
+        for depth, name in enumerate(names):
+            is_closed = depth == 0 or any(node.get("properties") for node in nodes)
+            schemas = member_schemas(nodes, name)
+            if is_closed and not schemas and name not in declared_names(nodes):
+                return False
+            nodes = self.possible(schemas)
+        return True
+
     def accepts(self, schema: Schema, value: Any) -> bool:
         if isinstance(schema, bool):
             return schema
