@@ -30,6 +30,8 @@ _NUMBER = re.compile(
     r"|[-+]?(?:\.[0-9]+|(?:0|[1-9][0-9]*)(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?"
 )
 _LONGEST_NUMBER = 400
+# libyaml refuses a block of text that starts with a tab, and an emoji escaped as two surrogates, as Java writes it.
+_ONLY_LIBYAML_REFUSES = re.compile("tab character where an indentation space|invalid Unicode character escape")
 _SLIPS = {
     r"^```": "it is wrapped in a Markdown code fence",
     r"^\s*(//|/\*)": "neither JSON nor YAML has comments that start with a slash",
@@ -66,10 +68,9 @@ def _load_yaml(text: str) -> Any:
         try:
             return _Builder(yaml.CBaseLoader(text).get_event).document()
         except yaml.scanner.ScannerError as error:
-            if "tab character where an indentation space" not in (error.problem or ""):
+            if not _ONLY_LIBYAML_REFUSES.search(error.problem or ""):
                 raise
-            # libyaml, ten times the faster, wrongly refuses a block of text that starts with a tab.
-            return _Builder(yaml.BaseLoader(text).get_event).document()
+            return _load_slowly(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         began = error.context_mark.line if error.context_mark else line
@@ -79,6 +80,22 @@ def _load_yaml(text: str) -> Any:
     except yaml.reader.ReaderError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         raise _refusal(text.count("\n", 0, found.start() if found else 0), "it holds a control character") from None
+
+
+def _load_slowly(text: str) -> Any:
+    """With the parser in Python, which takes ten times as long."""
+    loader: Any = yaml.BaseLoader(text)
+
+    def next_event() -> Any:
+        try:
+            event = loader.get_event()
+        except (ValueError, OverflowError):
+            raise _refusal(loader.line, "an escape or a number is out of range") from None
+        if type(event) is yaml.ScalarEvent:
+            event.value = jsontext.well_formed(event.value)
+        return event
+
+    return _Builder(next_event).document()
 
 
 def _slip_near(text: str, line: int) -> Invalid | None:

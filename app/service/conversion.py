@@ -1,6 +1,6 @@
 """Converts a document away from the event loop.
 
-A large one gets a process of its own. In a thread, its parser and the garbage collector would hold the
+A large or slow one gets a process of its own. In a thread, its parser and the garbage collector would hold the
 interpreter's lock for longer than a chat may wait.
 """
 
@@ -8,10 +8,11 @@ import asyncio
 import gc
 import os
 import sys
+from contextlib import suppress
 
 import msgspec
 
-from app.catalog.openapi.candidates import Candidate, Selection, Source, bad_document
+from app.catalog.openapi.candidates import MAX_SECONDS, Candidate, Selection, Source, TooSlow, bad_document
 from app.catalog.openapi.document import Destination, read_openapi
 from app.catalog.pacing import Paced
 from app.core.errors import Invalid, Unavailable
@@ -20,15 +21,16 @@ from app.tools.compiler import compile_tool
 from app.tools.request.names import is_reserved_header
 
 THREAD_BYTES = 16_000
-MAX_SECONDS = 60
+THREAD_SECONDS = 1.0
+MAX_PROCESS_BYTES = 2 * 2**30
 
 
 class _Job(msgspec.Struct):
     backend: Destination
     selection: Selection
 
-    def run(self, data: bytes) -> Source:
-        return read_openapi(data, self.backend, self.selection, compile_tool, is_reserved_header)
+    def run(self, data: bytes, seconds: float) -> Source:
+        return read_openapi(data, self.backend, self.selection, compile_tool, is_reserved_header, seconds)
 
 
 class _Answer(msgspec.Struct):
@@ -40,8 +42,11 @@ class _Answer(msgspec.Struct):
 
 async def convert(data: bytes, backend: Destination, selection: Selection) -> Source:
     job = _Job(backend, selection)
-    if len(data) <= THREAD_BYTES:
-        return await asyncio.to_thread(job.run, data)
+    may_have_aliases = b"&" in data and b"*" in data
+    if len(data) <= THREAD_BYTES and not may_have_aliases:
+        # References can make a small document slow, too.
+        with suppress(TooSlow):
+            return await asyncio.to_thread(job.run, data, THREAD_SECONDS)
     first, *lines = (await _in_process(dumps(job) + b"\n" + data)).splitlines()
     answer = msgspec.json.decode(first, type=_Answer)
     if answer.source is None:
@@ -62,8 +67,7 @@ async def _in_process(request: bytes) -> bytes:
         async with asyncio.timeout(MAX_SECONDS):
             output, _ = await process.communicate(request)
     except TimeoutError:
-        message = f"Converting took more than {MAX_SECONDS} seconds. Import parts, with `include`."
-        raise bad_document(message) from None
+        raise TooSlow from None
     finally:
         if process.returncode is None:
             process.kill()
@@ -75,9 +79,15 @@ async def _in_process(request: bytes) -> bytes:
 
 def _serve() -> None:
     gc.set_threshold(100_000)
+    if sys.platform == "linux":
+        import resource
+
+        # Otherwise the kernel would choose what to end, and might choose the gateway. A lower limit stands.
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_PROCESS_BYTES, MAX_PROCESS_BYTES))
     job = msgspec.json.decode(sys.stdin.buffer.readline(), type=_Job)
     try:
-        source = job.run(sys.stdin.buffer.read())
+        source = job.run(sys.stdin.buffer.read(), MAX_SECONDS)
         lines = [_Answer(Source(source.title, source.warnings)), *source.candidates]
     except Invalid as error:
         lines = [_Answer(refusal=error.message)]

@@ -51,7 +51,7 @@ class Imports:
 
             def check(tool: str, body: JsonObject) -> None:
                 if body["check_with"] and (other := draft.get("tool", body["check_with"])):
-                    principal.require_backend(other.body["backend"])
+                    require_backend(principal, draft, other.body["backend"])
                 self.catalog.compile_tool(tool, parse(ToolDefinition, body))
 
             draft.note = f"Import into {name}"

@@ -7,7 +7,7 @@ import pytest
 from app.core.documents import load_document
 from app.core.errors import Invalid
 from tests.harness.client import problem
-from tests.imports.team import document, operation, parameter
+from tests.imports.team import document, names, operation, parameter, ref
 
 YAML = """\
 openapi: 3.0.3
@@ -65,6 +65,7 @@ async def test_yaml_and_json_however_saved_give_identical_tools(team):
             [{"x": 1, "y": 1}, {"x": 2, "z": 2}, {"x": 1, "y": 3, "z": 2}],
         ),
         ("a: |\n  \tcode\n", {"a": "\tcode\n"}),
+        (r'["\uD83D\uDE00", "\uD83D", NO]', ["😀", "\ufffd", "NO"]),
         ("---\na: 1\n---\n", {"a": 1}),
         ("# nothing\n", None),
     ],
@@ -89,6 +90,7 @@ def laughs(levels):
         ("a:\xa01\nb: 2".encode(), "line 1: it has a no-break space"),
         (b'{\n\t// hunter2\n\t"a": 1}', "line 2: neither JSON nor YAML has comments"),
         (b"```yaml\na: 1\n```", "line 1: it is wrapped"),
+        (rb'a: "\UFFFFFFFF"', "line 1: an escape"),
         (b"a: &a [*a]", "no anchor"),
         (b"a: 1\n---\nb: 2", "second document"),
         ("a: 1\nb: hunter2é".encode("cp1252"), "line 2: it is not UTF-8"),
@@ -119,3 +121,19 @@ async def test_nothing_usable_is_never_a_success(team):
     problem(await team.post(SAME, include="nothing"), 422, "no_usable_tools")
     refusal = problem(await team.post(document({"/a": {"trace": {}}})), 422, "no_usable_tools")
     assert refusal["skipped"] == [{"operation": "TRACE /a", "reason": "a tool cannot use the method TRACE"}]
+
+
+async def test_loops_that_are_written_in_unusual_places_end(team):
+    variables = {f"v{n}": {"default": f"{{v{n + 1}}}" * 9} for n in range(40)}
+    written = document(
+        {"/a": {"post": operation("a", body=ref("Map"))}},
+        {"Map": {"type": "object", "patternProperties": {"^a": ref("Map")}}},
+        servers=[{"url": "/{v0}", "variables": variables}],
+    )
+    assert names(await team.load(written)) == ["shop_a"]
+    assert (await team.sent("shop_a", body={"a": {"ab": {}}})).json == {"a": {"ab": {}}}
+
+
+async def test_a_small_document_that_proves_slow_is_converted_in_a_process(team, monkeypatch):
+    monkeypatch.setattr("app.service.conversion.THREAD_SECONDS", -1)
+    assert names(await team.load(SAME)) == ["shop_list_orders"]

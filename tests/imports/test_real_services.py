@@ -143,6 +143,10 @@ async def test_an_mcp_list_is_published_whole_or_not_at_all(team, backend):
     server.on("tools/list", page, respond(b"", 502))
     problem(await team.post(b""), 502)
     assert await team.registered() == []
-    server.on("tools/list", page, {"tools": [{"name": "b", "inputSchema": {"$ref": "other.json"}}]})
+    unusable = [
+        {"name": "b", "inputSchema": {"$ref": "other.json"}},
+        {"name": "c", "execution": {"taskSupport": "required"}},
+    ]
+    server.on("tools/list", page, {"tools": unusable})
     report = await team.load(b"")
-    assert (names(report), list(reasons(report))) == (["shop_a"], ["b"])
+    assert (names(report), list(reasons(report))) == (["shop_a"], ["b", "c"])

@@ -213,3 +213,42 @@ async def test_removing_a_tool_that_checks_another_refuses_the_whole_import(team
     for dry_run in (True, False):
         problem(await team.post(shop(new={"get": {}}), dry_run=dry_run), 409, "in_use")
     assert await team.registered() == sorted(everything)
+
+
+@pytest.mark.parametrize(
+    ("edits", "options"),
+    [
+        ({"approval": "operator"}, {"approval_if": "`false`"}),
+        ({"approval": "operator"}, {"effect": "read"}),
+        ({"effect": "idempotent"}, {"approval": "none"}),
+    ],
+)
+async def test_the_document_cannot_undo_a_persons_guard_through_another_option(team, edits, options):
+    await team.load(shop(operation("refund")))
+    await team.edit("shop_refund", **edits)
+    before = await team.tool("shop_refund")
+    for _ in range(2):
+        (warning,) = (await team.load(shop(operation("refund", options=options))))["warnings"]
+        assert f"`{next(iter(options))}`" in warning
+        after = await team.tool("shop_refund")
+        assert (after["resolved"], after["approval_if"]) == (before["resolved"], None)
+
+
+async def test_guards_follow_a_route_that_moves_and_their_loss_is_reported(team):
+    def route(path, name):
+        return document({f"/{path}": {"get": operation(f"{name}_{path}_get", parameter("customer_id"))}})
+
+    await team.load(route("orders", "browse"))
+    await team.edit("shop_browse", bind=MINE)
+    assert names(await team.load(route("purchases", "browse"))) == ["shop_browse"]
+    assert (await team.sent("shop_browse")).target == "/purchases?customer_id=ann"
+    assert (await team.load(route("sales", "search")))["warnings"] == [
+        "shop_browse: it is removed, and no added tool has the `bind` that was set on it here."
+    ]
+
+
+async def test_a_check_on_a_host_beyond_the_key_cannot_be_imported(team, gateway, sim, backend):
+    await gateway.put_backend(backend.url.replace("127.0.0.1", "localhost"), "crm")
+    await Team(gateway, sim, backend, "crm").load(document({"/me": {"get": operation("me")}}))
+    key = await gateway.new_key("tools", backends=["shop", "crm"], hosts=["127.0.0.1"])
+    problem(await Team(key, sim, backend).post(shop(operation("refund", options={"check_with": "crm_me"}))), 403)

@@ -1,6 +1,7 @@
 """What an import finds, whatever its source, and which of it was asked for."""
 
 import re
+import time
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -13,12 +14,19 @@ from app.core.errors import Invalid
 from app.core.jsontext import JsonObject, dumps
 
 MAX_OPERATIONS = 20_000
+MAX_SECONDS = 60
 MAX_IMPORT_BYTES = 10 * 2**20
 """Of all the tools of one import, which every replica reads in one piece."""
 
 
 class Unusable(Exception):
     """An operation cannot be a tool. The message is the reason."""
+
+
+class TooSlow(Invalid):
+    def __init__(self) -> None:
+        message = f"Converting took more than {MAX_SECONDS} seconds. Import parts, with `include`."
+        super().__init__("", message, code="invalid_document")
 
 
 class Candidate(Struct, kw_only=True):
@@ -55,7 +63,9 @@ class Source(Struct):
     candidates: list[Candidate] = field(default_factory=list)
     size: int = 0
 
-    def count(self, converted: Candidate) -> None:
+    def count(self, converted: Candidate, deadline: float) -> None:
+        if time.monotonic() > deadline:
+            raise TooSlow
         self.size += len(dumps(converted.body))
         if self.size > MAX_IMPORT_BYTES:
             raise bad_document(f"The tools take more than {MAX_IMPORT_BYTES >> 20} MB. Import parts, with `include`.")

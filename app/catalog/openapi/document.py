@@ -1,6 +1,7 @@
 """A whole document, as candidates for tools."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -18,6 +19,7 @@ from app.core.errors import Invalid
 from app.core.jsontext import JsonObject
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
+_MAX_TAGS = 100
 
 
 class Destination(Struct, frozen=True):
@@ -34,8 +36,10 @@ def read_openapi(
     selection: Selection,
     compile_tool: CompileTool,
     is_reserved_header: Callable[[str], bool],
+    seconds: float,
 ) -> Source:
-    """Raises `Invalid` for what is wrong with the document as a whole."""
+    """Raises `Invalid` for what is wrong with the document as a whole, and `TooSlow`."""
+    deadline = time.monotonic() + seconds
     document = _checked(load_document(data))
     references = References(document)
     supplied = [("query", name) for name, _ in parse_qsl(urlsplit(backend.base_url).query)]
@@ -55,7 +59,7 @@ def read_openapi(
     for operation in operations:
         if operation.candidate.is_wanted and not operation.candidate.reason:
             _convert(operation, backend, compile_tool)
-            source.count(operation.candidate)
+            source.count(operation.candidate, deadline)
     return source
 
 
@@ -89,7 +93,7 @@ def _list(
                 except Unusable as error:
                     operation, candidate.reason = {}, str(error)
                 candidate.id = str(operation.get("operationId") or "")
-                candidate.tags = [str(tag) for tag in as_list(operation.get("tags"))]
+                candidate.tags = [str(tag) for tag in as_list(operation.get("tags"))[:_MAX_TAGS]]
                 chosen = str(as_object(operation.get(OPTIONS)).get("name") or "").removeprefix(f"{backend.name}_")
                 candidate.stem = snake_case(chosen) or operation_stem(candidate.id, key, path)
                 yield path_item, operation, candidate
@@ -116,7 +120,10 @@ def _address_warning(holder: JsonObject, backend: Destination) -> str | None:
 
 
 def _server_url(server: JsonObject) -> str:
-    url = str(server.get("url", ""))
-    for name, variable in as_object(server.get("variables")).items():
-        url = url.replace(f"{{{name}}}", str(as_object(variable).get("default", "")))
-    return url
+    """In one pass: a default may name another variable, and that one a third."""
+    variables = as_object(server.get("variables"))
+    return re.sub(
+        r"\{([^{}]*)\}",
+        lambda found: str(as_object(variables.get(found[1])).get("default", found[0]))[:200],
+        str(server.get("url", ""))[:2000],
+    )

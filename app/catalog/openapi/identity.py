@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from app.catalog.draft import Draft
 from app.catalog.history import Version
@@ -33,21 +33,22 @@ class Identities:
         self._unmatched = {version.name: version for version in self._imported}
         self.existing: dict[str, Version] = {}
         """By the operation's label."""
-        self._match(lambda title, label, _: label)
-        self._match(lambda title, label, _: re.sub(r"\{[^{}]*\}", "{}", label))
-        self._match(lambda title, _, operation_id: operation_id and f"{title}\n{operation_id}")
+        self._match(lambda known: known["operation"])
+        self._match(lambda known: re.sub(r"\{[^{}]*\}", "{}", known["operation"]))
+        self._match(lambda known: known["id"] and (known["title"], known["id"]))
+        # FastAPI's ids change with the path, and an MCP server may respell a name. The tool's name does neither.
+        self._match(lambda known: (known["title"], known["name"]))
         self._wishes = Counter(candidate.stem for candidate in source.candidates)
 
-    def _match(self, key: Callable[[str, str, str], str]) -> None:
+    def _match(self, key: Callable[[JsonObject], Hashable]) -> None:
         if not self._unmatched:
             return
         waiting = [candidate for candidate in self._source.candidates if candidate.label not in self.existing]
-        keys = [key(self._source.title, candidate.label, candidate.id) for candidate in waiting]
+        keys = [key(origin(self._source, c, {}) | {"name": f"{self._backend}_{c.stem}"}) for c in waiting]
         counts = Counter(keys)
         labels = {found: c.label for found, c in zip(keys, waiting, strict=True) if found and counts[found] == 1}
         for version in list(self._unmatched.values()):
-            was = origin_of(version)
-            if label := labels.pop(key(was["title"], was["operation"], was["id"]), None):
+            if label := labels.pop(key(origin_of(version) | {"name": version.name}), None):
                 self.existing[label] = self._unmatched.pop(version.name)
 
     def name(self, candidate: Candidate) -> str:

@@ -10,7 +10,7 @@ from app.catalog.draft import Draft
 from app.catalog.history import Edit
 from app.catalog.openapi.candidates import Candidate, Source, Unusable
 from app.catalog.openapi.identity import Identities, origin, origin_of
-from app.catalog.openapi.updates import Update, first_version, next_version
+from app.catalog.openapi.updates import Update, first_version, guards_set_here, next_version
 from app.catalog.pacing import Paced
 from app.core.errors import Invalid
 from app.core.jsontext import JsonObject
@@ -66,7 +66,10 @@ class Reconciler:
         if not tools:
             raise self._nothing_usable(skipped)
         removed, foreign = self._identities.leftovers()
-        for name in removed:
+        has_additions = any(tool["status"] == "added" for tool in tools)
+        async for name in Paced(removed):
+            if has_additions:
+                self._warn_of_lost_guards(name)
             self._draft.delete("tool", name)
         for name in foreign:
             self._warned["it came from a document with another title, and stays"].append(name)
@@ -94,6 +97,13 @@ class Reconciler:
         for warning in dict.fromkeys(candidate.warnings + update.warnings):
             self._warned[warning].append(name)
         return _entry(name, candidate, update, is_new=old is None)
+
+    def _warn_of_lost_guards(self, name: str) -> None:
+        """An operation whose path and id both changed looks like one removed and another added."""
+        old = self._draft.get("tool", name)
+        if old and (guards := guards_set_here(old.body, origin_of(old)["parts"])):
+            listed = "`, `".join(guards)
+            self._warned[f"it is removed, and no added tool has the `{listed}` that was set on it here"].append(name)
 
     def _nothing_usable(self, skipped: list[Skipped]) -> Invalid:
         if skipped:

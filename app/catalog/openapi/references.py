@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from app.catalog.openapi.candidates import Unusable
-from app.core.jsontext import JsonObject
+from app.core.jsontext import JsonObject, dumps
 
 MAX_CHAIN = 50
 MAX_PARTS = 500
@@ -99,7 +99,8 @@ def _merge(folded: JsonObject, keyword: str, value: Any) -> None:
     elif keyword == "items":
         folded[keyword] = {"allOf": [old, value]}
     elif keyword == "enum":
-        folded[keyword] = [choice for choice in as_list(old) if choice in as_list(value)] or old
+        allowed = set(map(dumps, as_list(value)))
+        folded[keyword] = [choice for choice in as_list(old) if dumps(choice) in allowed] or old
     elif keyword in ("oneOf", "anyOf"):
         folded["allOf"] = [*folded.get("allOf", ()), {keyword: value}]
     elif keyword in _LOWER_BOUNDS + _UPPER_BOUNDS and {type(old), type(value)} <= {int, float}:

@@ -14,7 +14,9 @@ from app.core.jsontext import JsonObject, dumps
 BUDGET_BYTES = 32_000
 LAST_RESORT_BYTES = 200_000
 
-_HOLDS_SCHEMAS = frozenset(("properties", "items", "prefixItems", "additionalProperties", "oneOf", "anyOf"))
+_HOLDS_SCHEMAS = frozenset(
+    ("properties", "patternProperties", "items", "prefixItems", "additionalProperties", "oneOf", "anyOf")
+)
 
 
 class _Detail(NamedTuple):

@@ -28,7 +28,9 @@ def request_body(parameters: list[JsonObject], consumes: object) -> JsonObject |
     types = [str(media_type) for media_type in as_list(consumes)]
     for whole in parameters:
         if whole["in"] == "body":
-            return whole | {"content": {name: {"schema": whole["schema"]} for name in types or ["application/json"]}}
+            return whole | {
+                "content": {name: {"schema": whole.get("schema", {})} for name in types or ["application/json"]}
+            }
     if not (fields := {field["name"]: field for field in parameters if field["in"] == "formData"}):
         return None
     required = [name for name, field in fields.items() if field.get("required") is True]

@@ -9,6 +9,9 @@ from app.core.definitions.base import parse
 from app.core.definitions.tool import ToolDefinition
 from app.core.jsontext import JsonObject
 
+_DECIDE_APPROVAL = frozenset(("approval", "approval_if", "effect"))
+_GUARDS = _DECIDE_APPROVAL | {"bind", "owned_by", "check_with", "select"}
+
 
 @dataclass(slots=True)
 class Update:
@@ -48,20 +51,31 @@ def next_version(current: JsonObject, baseline: dict[str, str], incoming: JsonOb
             fields[option] = incoming[option]
             update.kept.remove(option)
             update.warnings.append(f"its method changed, so the `{option}` that was set here no longer applies")
+    # Each of these can undo another: `approval_if` in the source would switch off an approval that was set here.
+    settled = () if _DECIDE_APPROVAL.isdisjoint(update.kept) else _DECIDE_APPROVAL
     for option, value in loosened(old, parse(ToolDefinition, fields)).items():
-        if option in options:
+        if option in options and option not in settled:
             update.warnings.append(f"the source changes `{option}`, which may now guard less")
             continue
         # Its old fingerprint stays too, so that the source can still lift it by saying so.
         fields[option] = value
+        update.fingerprints.pop(option, None)
         update.fingerprints |= {name: mark for name, mark in baseline.items() if name.partition(".")[0] == option}
-        update.warnings.append(f"the source no longer calls for its `{option}`, which stays until it is changed here")
+        if option in options:
+            update.warnings.append(f"the source's `{option}` is not taken, since it would undo what was set here")
+        else:
+            update.warnings.append(f"the source no longer calls for its `{option}`, which stays until changed here")
     new = parse(ToolDefinition, fields)
     check_still_guarded(old, new)
     body = stored_form(new)
     if changed := edits.differences(edits.fingerprints(now), edits.fingerprints(edits.split(body))):
         update.body, update.changed = body, changed
     return update
+
+
+def guards_set_here(current: JsonObject, baseline: dict[str, str]) -> list[str]:
+    edited = edits.differences(baseline, edits.fingerprints(edits.split(current)))
+    return sorted(_GUARDS.intersection(name.partition(".")[0] for name in edited))
 
 
 def _exemptions(tool: ToolDefinition, edited: list[str]) -> list[str]:
