@@ -3,7 +3,7 @@
 The copy says where the user is in the chat. What happened there is taken from the journal alone.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from app.agent.state import Conversation
@@ -11,6 +11,9 @@ from app.agent.turn import Turn
 from app.core.errors import Invalid
 from app.core.requests import ChatRequest, NamedDecision
 from app.protocols.reading import Said
+
+_RESUMABLE_SECONDS = 86_400
+"""Well within the life of the idempotency key that resumes a failed turn. Without it, the turn would start afresh."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +77,9 @@ def plan(submission: Submission, conversation: Conversation, now: float) -> Plan
         raise Invalid("messages", "must hold a message of the user")
     if decisions := _open_decisions(turn, submission.decisions, now):
         return Decide(decisions)
-    if message and turn is latest and turn.ended and turn.ended.status == "failed" and _says(turn, message.request):
+    if message and conversation.can_retry(turn) and _says(turn, message.request):
+        if now > turn.started.at + _RESUMABLE_SECONDS:
+            return _start(conversation, message, turn.started.message_id)
         return Start(message, turn.number - 1, message.id, turn.started.tool_choice.mode == "none")
     if message and _wants_another_answer(submission, turn):
         return _start(conversation, message, message.id)
@@ -82,20 +87,29 @@ def plan(submission: Submission, conversation: Conversation, now: float) -> Plan
 
 
 def _start(conversation: Conversation, message: Message, replaces: str | None) -> Start:
-    answers = (turn for turn in conversation.turns if turn.started.message_id == message.id)
-    return Start(message, len(conversation.turns), replaces, wrote_unasked(answers, message.request))
+    named_alike = (turn for turn in conversation.turns if turn.started.message_id == message.id)
+    answers = (turn for turn in (*named_alike, *_replaced(conversation, replaces)) if _says(turn, message.request))
+    return Start(message, len(conversation.turns), replaces, wrote_unasked(answers))
+
+
+def _replaced(conversation: Conversation, message_id: str | None) -> Iterator[Turn]:
+    """Every turn that has stood in this place. Some chats retry by sending the same words under a new id."""
+    turn = _live_turn(conversation, message_id) if message_id else None
+    while turn:
+        yield turn
+        turn = conversation.turns[number - 1] if (number := turn.started.rewinds_from) else None
 
 
 def _live_turn(conversation: Conversation, message_id: str) -> Turn | None:
     return next((t for t in conversation.turns if t.started.message_id == message_id and not t.is_rewound), None)
 
 
-def wrote_unasked(answers: Iterable[Turn], request: ChatRequest) -> bool:
+def wrote_unasked(answers: Iterable[Turn]) -> bool:
     """Whether an answer to this very message made a write without approval, which another answer could repeat.
 
     A chat's "retry" button regenerates, so the user may not even know of it.
     """
-    return any(state.approval is None for turn in answers if _says(turn, request) for state in turn.writes)
+    return any(state.approval is None for turn in answers for state in turn.writes)
 
 
 def has_sent_a_write(turn: Turn) -> bool:

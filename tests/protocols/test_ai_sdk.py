@@ -231,3 +231,27 @@ async def test_bad_bodies_are_refused_by_name_and_half_an_emoji_is_not(shop, sim
     sim.script("Hello.")
     await post(user("Hi \ud83d"))
     assert sim.requests[0].user_texts == ["Hi \ufffd"]
+
+
+async def test_cutting_a_message_off_and_sending_its_words_again_repeats_no_write(shop, sim):
+    sim.script("Hello.", CANCEL, "Cancelled.", "It is cancelled.", "It still is.", "Kept.")
+    await shop.post("/ai-sdk/chat", {"id": "c", "messages": [user("Hi")]})
+    for number, text in enumerate(["Cancel it"] * 3 + ["Keep it"], 2):
+        await shop.post("/ai-sdk/chat", {"id": "c", "messages": [user("Hi"), user(text, f"u{number}")]})
+    assert [request.tool_choice for request in sim.requests[3:]] == ["none", "none", "auto"]
+
+
+async def test_the_retry_of_a_failed_turn_with_other_options_does_not_start_it_afresh(shop, sim):
+    sim.script(CANCEL, Fail(400))
+    body = {"id": "c", "messages": [user("Cancel it")]}
+    await shop.post("/ai-sdk/chat", body)
+    problem(await shop.post("/ai-sdk/chat", body | {"agent": "default"}), 422, "idempotency_key_reused")
+    assert len(await shop.turns(CHAT)) == 1
+
+
+async def test_a_turn_that_failed_long_ago_is_answered_anew_without_tools(shop, sim, monkeypatch):
+    monkeypatch.setattr("app.protocols.threads._RESUMABLE_SECONDS", 0)
+    sim.script(CANCEL, Fail(400), "It is cancelled.")
+    for _ in range(2):
+        await shop.post("/ai-sdk/chat", {"id": "c", "messages": [user("Cancel it")]})
+    assert (sim.requests[-1].tool_choice, len(await shop.turns(CHAT))) == ("none", 2)

@@ -113,3 +113,10 @@ async def test_a_resent_request_or_key_is_one_write_and_a_new_intent_is_another(
 
 def test_the_sdk_is_not_imported_until_it_is_needed():
     subprocess.run([sys.executable, "-c", "import sys, app.main; sys.exit('mcp' in sys.modules)"], check=True)
+
+
+async def test_strangers_on_a_key_without_a_user_do_not_get_each_others_results(shop, backend):
+    backend.on("*", {"receipt": "for the first"})
+    first, second = [await shop.as_user(None).post("/mcp", call(), ACCEPT) for _ in range(2)]
+    assert ("for the first" in first.text, "for the first" in second.text, len(backend.writes)) == (True, False, 1)
+    assert json.loads(second.json()["result"]["content"][0]["text"])["error"] == "retry_ambiguous"

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.harness.backend import held_until
-from tests.harness.client import expect
+from tests.harness.client import expect, problem
 from tests.protocols.samples import CANCEL, CHAT, LONG, PDF_URL, PNG_URL, READ, REFUND
 from tests.simulator import Fail, Reply, Usage
 
@@ -192,3 +192,26 @@ async def test_open_webui_keeps_a_conversation_regenerates_and_runs_tasks_outsid
     assert [turn["message"] for turn in await shop.turns(CHAT) if "rewound" not in turn] == ["Hi", "Keep it"]
     assert [item["conversation_id"] for item in expect(await shop.get("/conversations"), 200)["items"]] == ["c"]
     assert len(backend.writes) == 1
+
+
+async def test_regenerating_under_a_system_prompt_that_tells_the_time_repeats_no_write(client, sim):
+    sim.script(CANCEL, "Cancelled.", "It is cancelled.", "It still is.")
+    for minute, answer in enumerate(("a1", "a2", "a2")):
+        messages = [{"role": "system", "content": f"It is 12:0{minute}."}, *said("Cancel it")]
+        await ask(client, messages=messages, extra_headers={"Toolgate-Conversation": "c", "Toolgate-Message": answer})
+    assert [request.tool_choice for request in sim.requests[2:]] == ["none", "none"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_retry_on_a_key_without_a_user_never_leads_into_a_strangers_conversation(shop, sim, backend, stream):
+    async def attempt(count):
+        body = {"model": "default", "messages": said("Cancel it"), "stream": stream}
+        return await shop.as_user(None).post("/v1/chat/completions", body, {"x-stainless-retry-count": count})
+
+    sim.script(CANCEL, "Done.", "Hello.")
+    first, retry = await attempt("0"), await attempt("1")
+    assert ("conv_" in first.text, "conv_" in retry.text, "Done." in retry.text) == (True, False, True)
+
+    assert "conv_" in (await attempt("0")).text
+    problem(refused := await attempt("1"), 409, "retry_ambiguous")
+    assert (refused.headers["x-should-retry"], len(backend.writes)) == ("false", 1)

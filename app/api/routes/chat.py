@@ -4,19 +4,23 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.auth import Chatter, Gateway, authenticate, services_of, text_header
 from app.api.bodies import MAX_CHAT_BYTES, Json, read_body
-from app.api.document import takes
+from app.api.document import TURN_EVENTS, reads, takes
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
+from app.core.paging import Listing
 from app.core.requests import ChatRequest, Decisions, TokenRequest
+from app.core.shapes import Conversation, ConversationSummary, Token
 from app.core.views import TurnView
 from app.service.opening import Context
 
 router = APIRouter(tags=["chat"])
 
 
-@router.post("/chat", response_model=TurnView, openapi_extra=takes(ChatRequest))
+@router.post(
+    "/chat", response_model=TurnView, responses=TURN_EVENTS, openapi_extra=takes(ChatRequest) | reads("Idempotency-Key")
+)
 async def chat(request: Request) -> Response:
-    """Runs one turn. Takes the headers `Toolgate-User` and `Idempotency-Key`."""
+    """Runs one turn. One that fails is a problem whose `turn` lists the calls that ran."""
     # The hot path: it does without dependencies, which cost more than the checks that they would run.
     principal = await authenticate(request, "chat")
     body = await read_body(request, ChatRequest, MAX_CHAT_BYTES)
@@ -24,14 +28,14 @@ async def chat(request: Request) -> Response:
     return await answer(await services_of(request).turns.chat(principal, body, context), body.stream)
 
 
-@router.post("/tokens", status_code=201, openapi_extra=takes(TokenRequest))
+@router.post("/tokens", status_code=201, openapi_extra=takes(TokenRequest), response_model=Token)
 async def create_token(principal: Chatter, gateway: Gateway, request: Request) -> Response:
     """A token for one browser. It can only chat, and it ends with the key that made it."""
     created = gateway.tokens.issue(principal, await read_body(request, TokenRequest))
     return Json(created, 201, {"Cache-Control": "no-store"})
 
 
-@router.get("/conversations")
+@router.get("/conversations", response_model=Listing[ConversationSummary])
 async def list_conversations(
     principal: Chatter, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Response:
@@ -39,7 +43,7 @@ async def list_conversations(
     return Json(await gateway.conversations.page(principal, limit, cursor))
 
 
-@router.get("/conversations/{conversation_id}")
+@router.get("/conversations/{conversation_id}", response_model=Conversation)
 async def read_conversation(principal: Chatter, gateway: Gateway, conversation_id: str) -> Response:
     return Json(await gateway.conversations.read(principal, conversation_id))
 
@@ -50,7 +54,12 @@ async def erase_conversation(principal: Chatter, gateway: Gateway, conversation_
     await gateway.conversations.erase(principal, conversation_id)
 
 
-@router.get("/conversations/{conversation_id}/events")
+@router.get(
+    "/conversations/{conversation_id}/events",
+    response_class=Response,
+    responses={**TURN_EVENTS, 204: {"description": "`Last-Event-ID` was the end."}},
+    openapi_extra=reads("Last-Event-ID"),
+)
 async def follow_turn(principal: Chatter, gateway: Gateway, conversation_id: str, request: Request) -> Response:
     """Follows or replays the latest turn. With `Last-Event-ID` it goes on from there, or answers 204 after the end."""
     following = await gateway.turns.follow(principal, conversation_id, text_header(request, "Last-Event-ID"))
@@ -63,7 +72,12 @@ async def cancel_turn(principal: Chatter, gateway: Gateway, conversation_id: str
     return Json(await gateway.turns.cancel(principal, conversation_id))
 
 
-@router.post("/conversations/{conversation_id}/approvals", response_model=TurnView, openapi_extra=takes(Decisions))
+@router.post(
+    "/conversations/{conversation_id}/approvals",
+    response_model=TurnView,
+    openapi_extra=takes(Decisions),
+    responses=TURN_EVENTS,
+)
 async def decide_approvals(principal: Chatter, gateway: Gateway, conversation_id: str, request: Request) -> Response:
     """Continues the turn, and answers like `/chat`."""
     body = await read_body(request, Decisions)

@@ -10,13 +10,14 @@ from app.api.paging import Limit
 from app.api.routes.registry import AsStaged
 from app.catalog.lint.agents import lint_agent
 from app.core.errors import Invalid, NotFound
+from app.core.shapes import Lint, Ranking
 
 Words = Annotated[str | None, Query(min_length=1, max_length=8192, description="What the tool should do, or its name.")]
 
 router = APIRouter()
 
 
-@router.get("/tools/search", tags=["tools"])
+@router.get("/tools/search", tags=["tools"], response_model=Ranking)
 async def search_tools(
     principal: Toolmaker, gateway: Gateway, q: Words = None, limit: Limit = 10, stage: AsStaged = False
 ) -> Response:
@@ -32,7 +33,7 @@ async def search_tools(
     return Json({"items": [{"name": name, "score": score} for name, score in ranked]})
 
 
-@router.get("/agents/{name}/lint", tags=["agents"])
+@router.get("/agents/{name}/lint", tags=["agents"], response_model=Lint)
 async def lint(_: Admin, gateway: Gateway, name: str, staged: AsStaged = False, stage: AsStaged = False) -> Response:
     """What may make this agent's model choose the wrong tool, and what its tools cost in tokens."""
     return Json(await lint_agent(gateway.catalog, await gateway.registry.history(staged or stage), name))

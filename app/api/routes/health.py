@@ -6,17 +6,18 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from app.api.auth import Gateway, Scraper
+from app.core.shapes import Health
 
 router = APIRouter(tags=["health"])
 
 
-@router.get("/healthz")
+@router.get("/healthz", response_model=Health)
 async def check_health() -> dict[str, str]:
     """The process lives."""
     return {"status": "ok"}
 
 
-@router.get("/readyz")
+@router.get("/readyz", response_model=Health)
 async def check_readiness(gateway: Gateway) -> dict[str, str]:
     """The store answers, and the replica is not draining."""
     gateway.workers.require_accepting()
@@ -24,7 +25,9 @@ async def check_readiness(gateway: Gateway) -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/metrics", response_class=Response)
+@router.get(
+    "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {"schema": {"type": "string"}}}}}
+)
 async def read_metrics(_: Scraper, gateway: Gateway) -> Response:
     await gateway.refresh_gauges()
     return Response(

@@ -7,14 +7,16 @@ from app.api.bodies import Json, read_body
 from app.api.document import takes
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
+from app.core.paging import Listing
 from app.core.requests import Decision, ResolveRequest
+from app.core.shapes import Escalation, QueuedApproval, Trace
 from app.core.views import TurnView
 from app.service.escalations import State
 
 router = APIRouter(tags=["operators"])
 
 
-@router.get("/approvals")
+@router.get("/approvals", response_model=Listing[QueuedApproval])
 async def list_approvals(
     _: Operator, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Response:
@@ -29,25 +31,25 @@ async def decide_approval(principal: Operator, gateway: Gateway, approval_id: st
     return await answer(following, stream=False)
 
 
-@router.get("/escalations")
+@router.get("/escalations", response_model=Listing[Escalation])
 async def list_escalations(
     _: Operator, gateway: Gateway, status: State = "open", limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Response:
     return Json(await gateway.escalations.page(status, limit, cursor))
 
 
-@router.get("/escalations/{escalation_id}")
+@router.get("/escalations/{escalation_id}", response_model=Escalation)
 async def read_escalation(_: Operator, gateway: Gateway, escalation_id: str) -> Response:
     return Json(await gateway.escalations.get(escalation_id))
 
 
-@router.post("/escalations/{escalation_id}/resolve", openapi_extra=takes(ResolveRequest))
+@router.post("/escalations/{escalation_id}/resolve", openapi_extra=takes(ResolveRequest), response_model=Escalation)
 async def resolve_escalation(principal: Operator, gateway: Gateway, escalation_id: str, request: Request) -> Response:
     """Afterwards the same call may be made again."""
     return Json(await gateway.escalations.resolve(principal, escalation_id, await read_body(request, ResolveRequest)))
 
 
-@router.get("/turns/{turn_id}/trace")
+@router.get("/turns/{turn_id}/trace", response_model=Trace)
 async def read_trace(_: Operator, gateway: Gateway, turn_id: str) -> Response:
     """Each model request and tool attempt with its timing, and who approved what."""
     return Json(await gateway.conversations.trace(turn_id))

@@ -4,13 +4,14 @@ from fastapi import APIRouter, Response
 
 from app.api.auth import Admin, Gateway
 from app.api.bodies import Json
+from app.core.shapes import Erased, Rotation
 from app.service.rotation import rotate_key
 from app.telemetry.logs import log
 
 router = APIRouter(tags=["operations"])
 
 
-@router.delete("/users/{user:path}")
+@router.delete("/users/{user:path}", response_model=Erased)
 async def erase_user(principal: Admin, gateway: Gateway, user: str, open_escalations: bool = False) -> Response:
     """Cancels the user's turns and erases their data, under every key name and issuer.
 
@@ -21,7 +22,7 @@ async def erase_user(principal: Admin, gateway: Gateway, user: str, open_escalat
     return Json(answer)
 
 
-@router.post("/encryption/rotate")
+@router.post("/encryption/rotate", response_model=Rotation)
 async def rotate_encryption_key(principal: Admin, gateway: Gateway) -> Response:
     """Encrypts every backend secret, live or staged, with the first key in TOOLGATE_ENCRYPTION_KEY."""
     answer = await rotate_key(gateway.catalog)

@@ -1,17 +1,20 @@
 """Backends, tools and agents. The three collections behave alike."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_json
-from app.api.document import takes
+from app.api.document import ETAG, takes
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
 from app.core.definitions.agent import AgentDefinition
 from app.core.definitions.backend import BackendDefinition
+from app.core.definitions.base import Name
 from app.core.definitions.tool import ToolDefinition
+from app.core.paging import Listing
+from app.core.shapes import Agent, Backend, Tool
 from app.service.registry import Collection, Stored
 
 IfMatch = Annotated[str | None, Header(description="Act only if it still has this ETag.")]
@@ -26,25 +29,31 @@ def _respond(kind: Collection, stored: Stored) -> Response:
     return Json(stored.view, 201 if stored.created else 200, headers)
 
 
-def _collection(kind: Collection, definition: type[BaseModel]) -> APIRouter:
+def _collection(kind: Collection, definition: type[BaseModel], shape: Any) -> APIRouter:
     routes, body = APIRouter(prefix=f"/{kind}s", tags=[f"{kind}s"]), takes(definition)
+    named = takes(create_model(f"New{kind.title()}", __base__=definition, name=(Name, ...)))
+    created = {"description": "Created.", "model": shape, **ETAG}
 
-    @routes.get("", name=f"list_{kind}s")
+    @routes.get("", name=f"list_{kind}s", response_model=Listing[shape])
     async def page(
         principal: Toolmaker, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
     ) -> Response:
         return Json(gateway.registry.page(principal, kind, limit, cursor))
 
-    @routes.post("", name=f"create_{kind}", status_code=201, openapi_extra=body)
+    @routes.post(
+        "", name=f"create_{kind}", status_code=201, response_model=shape, responses={201: ETAG}, openapi_extra=named
+    )
     async def create(principal: Toolmaker, gateway: Gateway, request: Request, stage: Stage = False) -> Response:
         """The body also holds the `name`, which must be new."""
         return _respond(kind, await gateway.registry.put(principal, kind, None, await read_json(request), stage=stage))
 
-    @routes.get("/{name}", name=f"read_{kind}")
+    @routes.get("/{name}", name=f"read_{kind}", response_model=shape, responses={200: ETAG})
     async def read(principal: Toolmaker, gateway: Gateway, name: str, stage: AsStaged = False) -> Response:
         return _respond(kind, gateway.registry.get(principal, kind, name, await gateway.registry.history(stage)))
 
-    @routes.put("/{name}", name=f"put_{kind}", openapi_extra=body)
+    @routes.put(
+        "/{name}", name=f"put_{kind}", response_model=shape, responses={200: ETAG, 201: created}, openapi_extra=body
+    )
     async def put(
         principal: Toolmaker,
         gateway: Gateway,
@@ -67,6 +76,6 @@ def _collection(kind: Collection, definition: type[BaseModel]) -> APIRouter:
 
 
 router = APIRouter()
-router.include_router(_collection("backend", BackendDefinition))
-router.include_router(_collection("tool", ToolDefinition))
-router.include_router(_collection("agent", AgentDefinition))
+router.include_router(_collection("backend", BackendDefinition, Backend))
+router.include_router(_collection("tool", ToolDefinition, Tool))
+router.include_router(_collection("agent", AgentDefinition, Agent))

@@ -7,11 +7,12 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 
 from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_body, read_bytes
-from app.api.document import takes
+from app.api.document import ETAG, takes
 from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
 from app.api.routes.registry import IfMatch, Stage
 from app.core.definitions.base import NAME_PATTERN
 from app.core.documents import load_document
+from app.core.shapes import Applied, Published, Release, ReleasePage, Staged
 from app.service.bundles import Bundle, Bundles
 from app.service.registry import COLLECTIONS
 from app.service.releases import Part, ReleaseRequest, Releases
@@ -29,12 +30,12 @@ async def _part(principal: Toolmaker, backend: OneBackend = None) -> Part:
 
 OwnPart = Annotated[Part, Depends(_part)]
 
-_TAKES_NOTE = {"requestBody": takes(ReleaseRequest)["requestBody"] | {"required": False}}
+_TAKES_NOTE = takes(ReleaseRequest, required=False)
 
 router = APIRouter(tags=["releases"])
 
 
-@router.get("/releases")
+@router.get("/releases", response_model=ReleasePage)
 async def list_releases(
     part: OwnPart, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Response:
@@ -42,7 +43,7 @@ async def list_releases(
     return Json(await Releases(gateway.registry).page(part, limit, cursor))
 
 
-@router.post("/releases", status_code=201, openapi_extra=_TAKES_NOTE)
+@router.post("/releases", status_code=201, openapi_extra=_TAKES_NOTE, response_model=Published)
 async def publish_staged(part: OwnPart, gateway: Gateway, request: Request, if_match: IfMatch = None) -> Response:
     """Publishes all that is staged, or none of it. `If-Match` takes the ETag of `GET /releases/staged`."""
     note = (await read_body(request, ReleaseRequest)).note
@@ -50,7 +51,7 @@ async def publish_staged(part: OwnPart, gateway: Gateway, request: Request, if_m
     return Json(published, 201, {"Location": f"/releases/{published['release']}"})
 
 
-@router.get("/releases/staged")
+@router.get("/releases/staged", response_model=Staged, responses={200: ETAG})
 async def read_staged(part: OwnPart, gateway: Gateway) -> Response:
     staged = await Releases(gateway.registry).staged(part)
     return Json(staged.view, headers={"ETag": f'"{staged.etag}"'})
@@ -69,13 +70,13 @@ async def discard_one_staged(
     await Releases(gateway.registry).discard(Part(principal), (kind, name))
 
 
-@router.get("/releases/{release}")
+@router.get("/releases/{release}", response_model=Release)
 async def read_release(part: OwnPart, gateway: Gateway, release: str) -> Response:
     """`release` is an id or a number. An id that came back later stands for its first time."""
     return Json(await Releases(gateway.registry).get(part, release))
 
 
-@router.post("/releases/{release}/activate", openapi_extra=_TAKES_NOTE)
+@router.post("/releases/{release}/activate", openapi_extra=_TAKES_NOTE, response_model=Published)
 async def activate_release(
     part: OwnPart, gateway: Gateway, release: str, request: Request, dry_run: DryRun = False
 ) -> Response:
@@ -84,7 +85,7 @@ async def activate_release(
     return Json(await Releases(gateway.registry).activate(part, release, note, dry_run))
 
 
-@router.post("/registry/apply", openapi_extra=takes(Bundle))
+@router.post("/registry/apply", openapi_extra=takes(Bundle), response_model=Applied)
 async def apply_bundle(
     principal: Toolmaker,
     gateway: Gateway,
@@ -98,7 +99,7 @@ async def apply_bundle(
     return Json(await Bundles(gateway.registry).apply(principal, bundle, dry_run, stage, prune))
 
 
-@router.get("/registry/export")
+@router.get("/registry/export", response_model=Bundle)
 async def export_bundle(principal: Toolmaker, gateway: Gateway) -> Response:
     """What is published, as a bundle without secrets or default values."""
     return Json(await Bundles(gateway.registry).export(principal))

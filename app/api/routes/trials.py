@@ -5,12 +5,13 @@ from fastapi import APIRouter, Request, Response
 from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_body
 from app.api.document import takes
+from app.core.shapes import TrialReport
 from app.service.trials import Trial, Trials
 
 router = APIRouter(tags=["tools"])
 
 
-@router.post("/tools/{name}/test", openapi_extra=takes(Trial))
+@router.post("/tools/{name}/test", openapi_extra=takes(Trial), response_model=TrialReport)
 async def try_tool(principal: Toolmaker, gateway: Gateway, name: str, request: Request) -> Response:
     """The request as built, with secrets masked, and unless the run is dry, the result as a model would see it."""
     trial = await read_body(request, Trial)

@@ -11,12 +11,11 @@ from starlette.types import Message, Scope
 from app.core.calls import Tool
 from app.core.errors import GatewayError, Invalid
 from app.core.jsontext import dumps
-from app.protocols.mcp.tools import SCOPE_KEY, Toolbox
+from app.protocols.mcp.tools import META_KEY, SCOPE_KEY, Toolbox
 
-_KEY = "toolgate/idempotencyKey"
 _RETRY = (
     "This was taken for a retry of the same call, whose result is above, and was not sent again. "
-    f"To make it once more, give it a new `{_KEY}` in `_meta`, or wait half a minute."
+    f"To make it once more, give it a new `{META_KEY}` in `_meta`, or wait half a minute."
 )
 
 
@@ -46,7 +45,7 @@ async def _list_tools(
 
 
 async def _call_tool(context: ServerRequestContext[Any], params: types.CallToolRequestParams) -> types.CallToolResult:
-    toolbox, key = _toolbox(context), (params.meta or {}).get(_KEY)
+    toolbox, key = _toolbox(context), (params.meta or {}).get(META_KEY)
     if (tool := toolbox.find(params.name)) is None:
         raise MCPError(types.INVALID_PARAMS, "There is no such tool. Those that need approval are not offered here.")
     try:

@@ -8,6 +8,7 @@ from app.core.jsontext import JsonObject
 from app.core.paging import Listing
 
 SCOPE_KEY = "toolgate.toolbox"
+META_KEY = "toolgate/idempotencyKey"
 
 
 @dataclass(frozen=True, slots=True)

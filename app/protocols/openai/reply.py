@@ -32,6 +32,11 @@ def model_of(agent: str) -> JsonObject:
     return {"id": agent, "object": "model", "created": 0, "owned_by": "toolgate"}
 
 
+def without_conversation(view: TurnView) -> TurnView:
+    """On a key that names no user, whoever has the id can read the conversation, continue it and approve in it."""
+    return view | {"conversation_id": ""}
+
+
 def completion(view: TurnView, turn: Turn) -> JsonObject:
     if turn.started.output_schema is None:
         said: JsonObject = {"content": "\n\n".join(filter(None, [view["reply"], _waiting(view)]))}
@@ -43,10 +48,11 @@ def completion(view: TurnView, turn: Turn) -> JsonObject:
 
 
 class CompletionStream:
-    def __init__(self, turn: Turn, *, include_usage: bool) -> None:
+    def __init__(self, turn: Turn, *, include_usage: bool, hides_conversation: bool) -> None:
         self._head = _head(turn, "chat.completion.chunk")
         self._before_text = b'data: %b,"choices":[{"index":0,"delta":{"content":' % dumps(self._head)[:-1]
         self._include_usage = include_usage
+        self._hides_conversation = hides_conversation
         # Text cannot be taken back, so an answer that must fit a schema is sent once it is known to.
         self._holds_text = turn.started.output_schema is not None
         self._step: int | None = None
@@ -62,7 +68,7 @@ class CompletionStream:
                 pieces.append(self._say(event["step"], _DISCARDED))
                 self._step = 0
             elif event["type"] == "turn.ended":
-                pieces.append(self._end(event))
+                pieces.append(self._end(without_conversation(event) if self._hides_conversation else event))
         return b"".join(pieces)
 
     def _say(self, step: int, text: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -77,6 +77,8 @@ _read_content: Reader[str | list[_Part] | None] = Reader(str | Parts[_Part] | No
 class Completion:
     request: ChatRequest
     before: list[CompletionMessage]
+    words: str
+    """The user's own, without the application's instructions, which may hold the time of day."""
 
     def earlier(self) -> Iterator[Said]:
         """Newest first."""
@@ -86,12 +88,18 @@ class Completion:
         """For a chat that names each answer, as Open WebUI does. Another answer at the same place rewinds to it."""
         asked = [it.content for it in self.before if it.role == "user"]
         place = digest(len(asked), _text(_read_content(asked[-1])) if asked else "")
-        message = Message(f"{place}:{digest(answer_id)}", self.request, tuple, self.earlier)
+        question = f"{place}:{digest(self.words)}"
+        message = Message(f"{question}:{digest(answer_id)}", self.request, tuple, self.earlier)
         step = plan(Submission(self.request.conversation_id or "", message), conversation, now)
         answers = [turn for turn in conversation.turns if (turn.started.message_id or "").startswith(place)]
-        if isinstance(step, Start) and step.replaces is None and answers and not answers[-1].is_rewound:
-            return Start(message, step.position, answers[-1].started.message_id, wrote_unasked(answers, self.request))
-        return step
+        if not isinstance(step, Start) or step.position < len(conversation.turns):  # joined, or resumed
+            return step
+        if not (
+            replaces := step.replaces or (answers and not answers[-1].is_rewound and answers[-1].started.message_id)
+        ):
+            return step
+        alike = (turn for turn in answers if (turn.started.message_id or "").startswith(question))
+        return replace(step, replaces=replaces, without_tools=wrote_unasked(alike))
 
 
 def no_such_model() -> NotFound:
@@ -105,7 +113,7 @@ def completion_of(body: CompletionRequest, conversation_id: str | None, *, is_ta
     if not messages or messages[-1].role != "user":
         raise Invalid("messages", "must end with a message of the user; the gateway runs the tools itself")
     content = _read_content(messages.pop().content)
-    text = _text(content)
+    text = words = _text(content)
     instructions = [_text(_read_content(it.content)) for it in body.messages if it.role in _INSTRUCTING]
     if told := "\n\n".join(filter(None, instructions)):
         # The system prompt is the agent's. A client's words have no more weight than its user's.
@@ -120,7 +128,7 @@ def completion_of(body: CompletionRequest, conversation_id: str | None, *, is_ta
         parallel_tool_calls=body.parallel_tool_calls is not False,
         output_schema=_schema(body.response_format),
     )
-    return Completion(request, messages)
+    return Completion(request, messages, words)
 
 
 def _text(content: str | list[_Part] | None) -> str:

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.auth import authenticate
 from app.api.bodies import read_bytes
-from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, carry_out, streamed, takes_struct
+from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, Agent, carry_out, streamed, takes_struct
 from app.protocols.ag_ui.request import RunAgentInput, read_request, submission_of
 from app.protocols.ag_ui.stream import RunStream
 from app.protocols.threads import plan
@@ -15,10 +15,10 @@ router = APIRouter(default_response_class=Response)
 
 
 @router.post("/ag-ui", responses=STREAMS, openapi_extra=takes_struct(RunAgentInput))
-async def ag_ui_run(request: Request) -> Response:
-    """Runs a turn, or resumes one from its interrupts. `?agent=` chooses the agent."""
+async def ag_ui_run(request: Request, agent: Agent = None) -> Response:
+    """Runs a turn, or resumes one from its interrupts."""
     principal = await authenticate(request, "chat")
     run = read_request(body := await read_bytes(request, MAX_HISTORY_BYTES))
-    submission = submission_of(run, request.query_params.get("agent"))
+    submission = submission_of(run, agent)
     following = await carry_out(request, principal, run.thread_id, partial(plan, submission))
     return streamed(following, RunStream(run, body, following.already_seen))

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 
 from app.agent.state import Conversation
 from app.api.auth import services_of
+from app.api.document import SCHEMAS, streams
 from app.api.sse import EventStream
 from app.core.definitions.agent import DEFAULT_AGENT
 from app.core.errors import Conflict
@@ -27,12 +28,14 @@ from app.service.services import Services
 MAX_HISTORY_BYTES = 48 * 2**20
 """More than `/chat` takes, because every earlier attachment comes again with each message."""
 
-STREAMS: dict[int | str, JsonObject] = {200: {"description": "The turn.", "content": {"text/event-stream": {}}}}
+Agent = Annotated[str | None, Query(description="Default: `default`, or the one that the conversation has.")]
+
+STREAMS = streams("The turn. A stream has the events of the route's protocol.", {"type": "string"})
 
 
 def takes_struct(kind: Any) -> JsonObject:
     """As `takes`, for a body that msgspec reads."""
-    schema = msgspec.json.schema(kind, ref_template="#/components/schemas/{name}")
+    schema = msgspec.json.schema(kind, ref_template=SCHEMAS + "{name}")
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
 
@@ -85,8 +88,10 @@ async def carry_out(
 async def _start(request: Request, principal: Principal, start: Start, *, is_new: bool) -> Following:
     gateway, message = services_of(request), start.message
     chat = message.request.model_copy(update={"tool_choice": "none"}) if start.without_tools else message.request
+    # The options are left out, so that the retry of a failed turn can never pass for a new message.
+    key = digest(chat.conversation_id, message.id, start.position, chat.message, [it.data for it in chat.attachments])
     context = Context(
-        idempotency_key=digest(message.id, start.position, chat.model_dump(exclude={"stream"}, exclude_defaults=True)),
+        idempotency_key=key,
         traceparent=request.headers.get("traceparent"),
         message_id=message.id,
         replaces=start.replaces,

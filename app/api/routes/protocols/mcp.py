@@ -12,19 +12,20 @@ from typing_extensions import TypedDict
 
 from app.api.auth import authenticate, services_of, text_header
 from app.api.bodies import read_json
-from app.api.document import takes
+from app.api.document import Responses, streams, takes
+from app.api.routes.protocols.chats import Agent
 from app.api.routes.protocols.retries import Retries
 from app.api.sse import EventStream
 from app.core.calls import Tool
 from app.core.definitions.agent import DEFAULT_AGENT
-from app.core.errors import NotFound, StoreUnavailable, Unavailable
+from app.core.errors import Conflict, NotFound, StoreUnavailable, Unavailable
 from app.core.ids import digest, random_id
 from app.core.jsontext import JsonObject, dumps
 from app.core.paging import Listing, page_of_names
 from app.core.principal import Principal
 from app.core.requests import ChatRequest
 from app.core.transcript import Call
-from app.protocols.mcp.tools import Called
+from app.protocols.mcp.tools import META_KEY, Called
 from app.service.opening import Context
 
 _PAGE = 100
@@ -42,11 +43,25 @@ class JsonRpcMessage(TypedDict):
     params: NotRequired[dict[str, Any]]
 
 
-@router.post("/mcp", openapi_extra=takes(JsonRpcMessage))
-async def mcp(request: Request) -> Response:
-    """Streamable HTTP, without sessions. Offers the tools that need no approval of the agent in `?agent=`."""
+class JsonRpcAnswer(TypedDict):
+    jsonrpc: Literal["2.0"]
+    id: str | int | None
+    result: NotRequired[dict[str, Any]]
+    error: NotRequired[dict[str, Any]]
+
+
+_ANSWERS: Responses = {
+    **streams("The answer. It comes as a stream if it takes some seconds.", {"type": "string"}),
+    202: {"description": "A notification was taken."},
+    **{status: {"description": "It breaks MCP's rules.", "model": JsonRpcAnswer} for status in (400, 406)},
+}
+
+
+@router.post("/mcp", response_model=JsonRpcAnswer, responses=_ANSWERS, openapi_extra=takes(JsonRpcMessage))
+async def mcp(request: Request, agent: Agent = None) -> Response:
+    """Streamable HTTP, without sessions. Offers those of the agent's tools that need no approval."""
     global _exchange
-    principal, agent = await authenticate(request, "chat"), request.query_params.get("agent") or DEFAULT_AGENT
+    principal, agent = await authenticate(request, "chat"), agent or DEFAULT_AGENT
     principal.require_agent(agent)
     if services_of(request).catalog.live_agent(agent) is None:
         raise NotFound("There is no such agent.", code="unknown_agent")
@@ -113,4 +128,12 @@ class _Toolbox:
         if retries and not await self.request.is_disconnected():
             with suppress(StoreUnavailable):  # the result matters more
                 await retries.answered()
-        return Called(state.finished.outcome, following.turn.id, retries is not None and state.call.id != call_id)
+        outcome, was_retry = state.finished.outcome, retries is not None and state.call.id != call_id
+        if was_retry and not self.principal.caller.is_one_person:
+            raise Conflict(
+                f"An equal call was just made with this key, and ended as `{outcome.error or 'ok'}`. This one was not "
+                "sent. That call may be someone else's, so its result is withheld. Name the user in Toolgate-User, "
+                f"or give each write a `{META_KEY}` in `_meta`.",
+                code="retry_ambiguous",
+            )
+        return Called(outcome, following.turn.id, was_retry)

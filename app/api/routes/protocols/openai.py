@@ -1,6 +1,7 @@
 """For the `openai` SDK, Open WebUI and others that speak Chat Completions."""
 
 import hashlib
+import time
 from collections.abc import Awaitable
 from functools import partial
 
@@ -8,6 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from app.api.auth import authenticate, services_of, text_header
 from app.api.bodies import Json, read_bytes
+from app.api.document import reads
 from app.api.problems import problem, problem_of
 from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, carry_out, look, seed, streamed, takes_struct
 from app.api.routes.protocols.retries import Retries
@@ -16,8 +18,16 @@ from app.core.errors import GatewayError
 from app.core.ids import digest
 from app.core.jsontext import dumps, loads
 from app.core.principal import Principal
-from app.protocols.openai.reply import CompletionStream, completion, error_of, failure_of, model_of
+from app.protocols.openai.reply import (
+    CompletionStream,
+    completion,
+    error_of,
+    failure_of,
+    model_of,
+    without_conversation,
+)
 from app.protocols.openai.request import Completion, CompletionRequest, completion_of, no_such_model, read_request
+from app.protocols.openai.shapes import ChatCompletion, Model, ModelList
 from app.protocols.threads import has_sent_a_write
 from app.service.following import Following
 from app.service.opening import Context
@@ -25,23 +35,25 @@ from app.service.opening import Context
 router = APIRouter(prefix="/v1")
 
 
-@router.post("/chat/completions", responses=STREAMS, openapi_extra=takes_struct(CompletionRequest))
+@router.post(
+    "/chat/completions",
+    response_model=ChatCompletion,
+    responses=STREAMS,
+    openapi_extra=takes_struct(CompletionRequest)
+    | reads("Toolgate-Conversation", "Toolgate-Message", "Toolgate-Task", "Idempotency-Key"),
+)
 async def create_completion(request: Request) -> Response:
-    """Runs one turn of the agent that `model` names.
-
-    Takes the headers `Toolgate-User`, `Toolgate-Conversation`, `Toolgate-Message`, `Toolgate-Task` and
-    `Idempotency-Key`.
-    """
+    """Runs one turn of the agent that `model` names."""
     return await _with_their_errors(_complete(request))
 
 
-@router.get("/models")
+@router.get("/models", response_model=ModelList)
 async def list_models(request: Request) -> Response:
     """The agents that the caller may use."""
     return await _with_their_errors(_models(request, None))
 
 
-@router.get("/models/{agent}")
+@router.get("/models/{agent}", response_model=Model)
 async def read_model(request: Request, agent: str) -> Response:
     return await _with_their_errors(_models(request, agent))
 
@@ -62,18 +74,21 @@ async def _complete(request: Request) -> Response:
     is_task = text_header(request, "Toolgate-Task") is not None
     conversation_id = None if is_task else text_header(request, "Toolgate-Conversation")
     asked = completion_of(body, conversation_id, is_task=is_task)
+    may_be_anothers = False
     if conversation_id and (answer_id := text_header(request, "Toolgate-Message")):
         following = await carry_out(request, principal, conversation_id, partial(asked.plan, answer_id))
     else:
-        following = await _start(request, principal, asked, raw, is_task=is_task)
+        following, may_be_anothers = await _start(request, principal, asked, raw, is_task=is_task)
     if body.stream:
         include_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return streamed(following, CompletionStream(following.turn, include_usage=include_usage))
+        encoder = CompletionStream(following.turn, include_usage=include_usage, hides_conversation=may_be_anothers)
+        return streamed(following, encoder)
     view = await following.result()
+    view = without_conversation(view) if may_be_anothers else view
     if not (failure := failure_of(view)):
         return Json(completion(view, following.turn))
     if view["status"] == "failed":
-        response = _with_error(await answer(following, stream=False))
+        response = _with_error(await answer(following, stream=False), turn=view)
     else:
         response = _with_error(problem(502, failure["code"], failure["message"], turn=view))
     if has_sent_a_write(following.turn) or view["status"] != "failed":
@@ -81,28 +96,37 @@ async def _complete(request: Request) -> Response:
     return response
 
 
-async def _start(request: Request, principal: Principal, asked: Completion, raw: bytes, *, is_task: bool) -> Following:
-    gateway, chat = services_of(request), asked.request
+async def _start(
+    request: Request, principal: Principal, asked: Completion, raw: bytes, *, is_task: bool
+) -> tuple[Following, bool]:
+    """Also whether the turn may be a stranger's, whose request happened to be equal."""
+    gateway, chat, came_at, among_strangers = services_of(request), asked.request, time.time(), False
     key = None if is_task else text_header(request, "Idempotency-Key")
     if key is None and (retry_count := request.headers.get("x-stainless-retry-count")):
         same = digest(hashlib.sha256(raw).hexdigest(), chat.conversation_id, is_task)
-        key = await Retries(gateway.store, principal.caller, same).key_of_counted(is_retry=retry_count != "0")
+        among_strangers = not (principal.caller.is_one_person or chat.conversation_id)
+        retries = Retries(gateway.store, principal.caller, same)
+        key = await retries.key_of_counted(is_retry=retry_count != "0", among_strangers=among_strangers)
     seeds = asked.before and not (chat.conversation_id and (await look(gateway, principal, chat.conversation_id)).turns)
     earlier = seed(gateway, chat.agent, asked.earlier()) if seeds else ()
     context = Context(key, request.headers.get("traceparent"), earlier=earlier, listed=not is_task)
-    return await gateway.turns.chat(principal, chat, context)
+    following = await gateway.turns.chat(principal, chat, context)
+    return following, among_strangers and (following.job is None or following.turn.started.at < came_at)
 
 
 async def _with_their_errors(answering: Awaitable[Response]) -> Response:
     try:
         return await answering
     except GatewayError as error:
-        return _with_error(problem_of(no_such_model() if error.code == "unknown_agent" else error))
+        response = _with_error(problem_of(no_such_model() if error.code == "unknown_agent" else error))
+        if error.status == 409 and error.retry_after is None:  # the SDKs take every 409 for a passing one
+            response.headers["X-Should-Retry"] = "false"
+        return response
 
 
-def _with_error(response: Response) -> Response:
+def _with_error(response: Response, **members: object) -> Response:
     """Adds to a problem the member that OpenAI's clients read."""
-    body = loads(bytes(response.body))
+    body = loads(bytes(response.body)) | members
     param = body["errors"][0]["field"] or None if "errors" in body else None
     response.body = dumps(body | {"error": error_of(body["status"], body["code"], body["detail"], param)})
     response.headers["Content-Length"] = str(len(response.body))

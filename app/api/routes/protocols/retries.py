@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 
 from app.core.caller import Caller
+from app.core.errors import Conflict
 from app.core.ids import digest, random_id
 from app.core.records import Codec
 from app.core.store import Store
@@ -21,6 +22,8 @@ class _Attempt(Struct, frozen=True):
     """Of the request with its id."""
     overtook_at: float = 0
     """When it came, if it is a retry whose first attempt had not."""
+    has_twin: bool = False
+    """An equal request came before it, so a retry may be of either."""
 
 
 _ATTEMPTS: Codec[_Attempt] = Codec(_Attempt)
@@ -33,16 +36,23 @@ class Retries:
     asked: str
     """A digest of the request."""
 
-    async def key_of_counted(self, *, is_retry: bool) -> str:
+    async def key_of_counted(self, *, is_retry: bool, among_strangers: bool) -> str:
         """For a client that says which attempts are retries. Equal requests that are not retries are each run."""
         ours = _Attempt(random_id(), overtook_at=time.time() if is_retry else 0)
         first = await self._first(ours)
+        if is_retry and among_strangers and first.has_twin:
+            raise Conflict(
+                "This retry could be of several equal requests, perhaps of other people, so it was not run. "
+                "Send Toolgate-User or Idempotency-Key.",
+                code="retry_ambiguous",
+            )
         if first is ours or is_retry:
             return first.key
         # A first attempt that was held up on its way can arrive after its own retry.
-        key = first.key if time.time() < first.overtook_at + _RESEND_SECONDS else ours.key
-        await self.store.put(self._name(self.asked), _ATTEMPTS.encode(_Attempt(key)), ttl=_RETRY_SECONDS)
-        return key
+        is_late = time.time() < first.overtook_at + _RESEND_SECONDS
+        latest = _Attempt(first.key) if is_late else _Attempt(ours.key, has_twin=True)
+        await self.store.put(self._name(self.asked), _ATTEMPTS.encode(latest), ttl=_RETRY_SECONDS)
+        return latest.key
 
     async def key_of_uncounted(self, request_id: object) -> str:
         """A retry is then a request equal to one that got no answer, or to the caller's last, id and all."""
