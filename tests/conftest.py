@@ -1,12 +1,18 @@
 import asyncio
 import os
+from contextlib import AsyncExitStack
 from pathlib import Path
+from unittest import mock
 
+import httpx2
 import pytest
 import structlog
 
+from app.demo.running import running_demo
+from app.server import listen
+from app.settings.environment import load_settings
 from tests.harness.backend import MockBackend
-from tests.harness.client import eventually, expect, path_of
+from tests.harness.client import Client, eventually, expect, path_of
 from tests.harness.gateway import ADMIN_KEY, ENCRYPTION_KEY, MODELS, Gateway, GatewayProcess
 from tests.harness.redis_server import RedisServer
 from tests.simulator import Simulator
@@ -54,8 +60,8 @@ async def sim():
 
 @pytest.fixture
 async def backend():
-    async with MockBackend() as mock:
-        yield mock
+    async with MockBackend() as server:
+        yield server
 
 
 @pytest.fixture
@@ -136,3 +142,18 @@ async def shop(gateway, backend):
     await gateway.put_tool("get_order", "GET", "/orders/{order_id}")
     await gateway.put_tool("cancel_order", "POST", "/orders/{order_id}/cancel", approval="none")
     return gateway
+
+
+@pytest.fixture
+async def start_demo(logs):
+    """Gives the demo, and a client of it that chats as `alice`."""
+    async with AsyncExitStack() as stack:
+
+        async def start(**variables):
+            with mock.patch.dict(os.environ, variables, clear=True):
+                settings = load_settings(None)
+            demo = await stack.enter_async_context(running_demo(settings, listen("127.0.0.1", 0)))
+            http = httpx2.AsyncClient(base_url=demo.url, timeout=60, trust_env=False, verify=False)
+            return demo, Client(await stack.enter_async_context(http), demo.chat_key, "alice", set())
+
+        yield start

@@ -5,35 +5,17 @@ import json
 import os
 import re
 import signal
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from subprocess import PIPE
-from unittest import mock
 
-import httpx2
 import pytest
 
 from app.demo.definitions import TOOLS
-from app.demo.running import SCRIPTED_MODEL, running_demo
+from app.demo.running import SCRIPTED_MODEL
 from app.server import listen
-from app.settings.environment import load_settings
-from tests.harness.client import Client, expect, shown_text
+from tests.harness.client import expect, shown_text
 from tests.harness.gateway import ADMIN_KEY, MODELS, TOOLGATE
 from tests.simulator import Call, Reply
-
-
-@pytest.fixture
-async def start_demo(logs):
-    """Gives the demo, and a client of it that chats as `alice`."""
-    async with AsyncExitStack() as stack:
-
-        async def start(**variables):
-            with mock.patch.dict(os.environ, variables, clear=True):
-                settings = load_settings(None)
-            demo = await stack.enter_async_context(running_demo(settings, listen("127.0.0.1", 0)))
-            http = httpx2.AsyncClient(base_url=demo.url, timeout=60, trust_env=False, verify=False)
-            return demo, Client(await stack.enter_async_context(http), demo.chat_key, "alice", set())
-
-        yield start
 
 
 async def ask_backend(demo, client, name, path, method="GET"):
