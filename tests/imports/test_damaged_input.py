@@ -51,6 +51,7 @@ SWAGGER = {
     "paths": {
         "/a": {
             "post": {"parameters": [{"name": "b", "in": "body", "schema": record(a=LIST)}]},
+            "patch": {"parameters": [{"name": "b", "in": "body", "content": {}}]},
             "put": {"parameters": [{"name": "a", "in": "formData", "collectionFormat": "pipes", **LIST}]},
         }
     },
