@@ -67,7 +67,7 @@ class Contract:
         media_type = response.headers["content-type"].partition(";")[0]
         schema = declared["content"][media_type]["schema"]
         assert schema, "the route declares no `response_model`"
-        if schema.get("type") == "string":
+        if media_type != "application/json" and response.is_success and "Event" not in str(schema):
             return response.text
         if media_type == "text/event-stream":
             self.check_events(events := [json.loads(data) for data in re.findall(r"^data: (.*)", response.text, re.M)])

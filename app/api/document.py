@@ -61,8 +61,12 @@ def reads(*headers: str) -> JsonObject:
     return {"parameters": [{"name": it, "in": "header", "description": _HEADERS[it], "schema": text} for it in headers]}
 
 
-def streams(description: str, schema: JsonObject) -> Responses:
-    """The `responses` of a route that sends server-sent events. The schema is that of each `data:` line."""
+def streams(description: str, data: JsonObject | None = None) -> Responses:
+    """The `responses` of a route that sends server-sent events, with the schema of each `data:` line."""
+    as_json = {"contentMediaType": "application/json", "contentSchema": data} if data else {}
+    frame = {"type": "object", "properties": {"id": {"type": "string"}, "data": {"type": "string", **as_json}}}
+    # OpenAPI 3.1 has no word for a stream's items. Some tools take the schema for the whole text, some for each frame.
+    schema = {"anyOf": [{"type": "string"}, frame]}
     return {200: {"description": description, "content": {"text/event-stream": {"schema": schema}}}}
 
 

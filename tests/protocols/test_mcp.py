@@ -120,3 +120,8 @@ async def test_strangers_on_a_key_without_a_user_do_not_get_each_others_results(
     first, second = [await shop.as_user(None).post("/mcp", call(), ACCEPT) for _ in range(2)]
     assert ("for the first" in first.text, "for the first" in second.text, len(backend.writes)) == (True, False, 1)
     assert json.loads(second.json()["result"]["content"][0]["text"])["error"] == "retry_ambiguous"
+
+
+async def test_json_without_a_content_type_is_taken_as_on_every_other_route(shop):
+    answer = await shop.post("/mcp", call("get_order"), {"Accept": ACCEPT["Accept"]})
+    assert expect(answer, 200)["result"]["isError"] is False

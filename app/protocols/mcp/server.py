@@ -83,7 +83,9 @@ async def exchange(scope: Scope, body: bytes, toolbox: Toolbox) -> tuple[int, by
     async def send(message: Message) -> None:
         sent.append(message)
 
+    # The body is known to be JSON. The SDK would refuse another label in plain text.
+    headers = [*(it for it in scope["headers"] if it[0] != b"content-type"), (b"content-type", b"application/json")]
     manager = StreamableHTTPSessionManager(_SERVER, stateless=True, json_response=True)
     async with manager.run():
-        await manager.handle_request({**scope, SCOPE_KEY: toolbox}, receive, send)
+        await manager.handle_request({**scope, "headers": headers, SCOPE_KEY: toolbox}, receive, send)
     return sent[0]["status"], b"".join([message.get("body", b"") for message in sent[1:]])

@@ -30,7 +30,7 @@ MAX_HISTORY_BYTES = 48 * 2**20
 
 Agent = Annotated[str | None, Query(description="Default: `default`, or the one that the conversation has.")]
 
-STREAMS = streams("The turn. A stream has the events of the route's protocol.", {"type": "string"})
+STREAMS = streams("The turn. A stream has the events of the route's protocol.")
 
 
 def takes_struct(kind: Any) -> JsonObject:

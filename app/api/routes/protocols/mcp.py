@@ -51,7 +51,7 @@ class JsonRpcAnswer(TypedDict):
 
 
 _ANSWERS: Responses = {
-    **streams("The answer. It comes as a stream if it takes some seconds.", {"type": "string"}),
+    **streams("The answer. It comes as a stream if it takes some seconds."),
     202: {"description": "A notification was taken."},
     **{status: {"description": "It breaks MCP's rules.", "model": JsonRpcAnswer} for status in (400, 406)},
 }
