@@ -162,7 +162,7 @@ class Registry:
     ) -> tuple[Version, list[str]]:
         require_backend(principal, draft, definition.backend)
         if definition.check_with and (check := draft.get("tool", definition.check_with)):
-            principal.require_backend(check.body["backend"])
+            require_backend(principal, draft, check.body["backend"])
         version = draft.put(edit)
         tool = version.tool or draft.tools.get(edit.content) or self.catalog.compile_tool(edit.name, definition)
         version.tool = draft.tools[edit.content] = tool

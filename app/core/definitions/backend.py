@@ -45,7 +45,7 @@ HeaderSecret = Annotated[Secret, AfterValidator(_check_header_value)]
 
 def is_credential(name: str, value: str) -> bool:
     """Whether a fixed query parameter might be secret. It errs towards yes, so it suits masking and not scrubbing."""
-    return bool(value) and (len(value) >= 20 or bool(_CREDENTIAL_NAME.search(name)))
+    return bool(value) and (len(value) >= 16 or bool(_CREDENTIAL_NAME.search(name)))
 
 
 def mask_url(url: str) -> str:
