@@ -2,9 +2,11 @@
 
 import asyncio
 import fcntl
+import secrets
 import shutil
+import socket
 import subprocess
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,16 @@ def find_program(name):
         return on_path
     folder = cached(name, lambda folder: run(CHECKOUT / "scripts/install-program", name, folder))
     return str(folder / "bin" / name)
+
+
+def free_ports(count):
+    """Neighbours, below the range that the system hands out, so that no connection takes one while it is unused."""
+    while True:
+        ports = range(first := 20_000 + secrets.randbelow(12_000), first + count)
+        with suppress(OSError), ExitStack() as probes:
+            for port in ports:
+                probes.enter_context(socket.socket()).bind(("127.0.0.1", port))
+            return ports
 
 
 @asynccontextmanager

@@ -8,9 +8,8 @@ import httpx2
 import yaml
 
 from tests.harness.client import eventually
-from tests.harness.redis_server import free_port
 
-from .programs import DEPLOY, running
+from .programs import DEPLOY, free_ports, running
 
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/toolgate.json").read_text())
 VARIABLES = {"$installation": "compose", "$__rate_interval": "2m", "$__interval": "2m", "$__range": "1h"}
@@ -72,7 +71,7 @@ async def scraping(program, folder, ports):
     job["static_configs"] = [{"targets": [f"127.0.0.1:{port}" for port in ports]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     shutil.copy(DEPLOY / "prometheus/rules.yml", folder)
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{free_ports(1)[0]}"
     arguments = ["--config.file=prometheus.yml", "--storage.tsdb.path=series", f"--web.listen-address={address}"]
     async with (
         running(program, *arguments, cwd=folder),

@@ -9,10 +9,9 @@ import pytest
 
 from tests.harness.backend import respond
 from tests.harness.client import eventually
-from tests.harness.redis_server import free_port
 from tests.simulator import Call, Fail, Reply, Usage
 
-from .programs import may_download, run
+from .programs import free_ports, may_download, run
 from .prometheus import queries, scraping
 
 pytestmark = [may_download, pytest.mark.skipif(sys.platform != "linux", reason="Process metrics come from /proc.")]
@@ -33,7 +32,7 @@ async def open_shop(gateway, sim, backend):
 
 
 async def test_every_query_has_data_from_two_replicas_under_load(program, start_gateway, sim, backend, tmp_path):
-    ports = [free_port(), free_port()]
+    ports = free_ports(2)
     async with scraping(program("prometheus"), tmp_path, ports) as prometheus:
         first, second = [await start_gateway(TOOLGATE_METRICS_PORT=port, TOOLGATE_TURNS_PER_MINUTE=0) for port in ports]
         await open_shop(first, sim, backend)
@@ -70,7 +69,7 @@ async def test_totals_hold_when_one_of_four_replicas_is_killed_and_replaced(
     program, environment, start_gateway, sim, backend, tmp_path
 ):
     environment["TOOLGATE_TURNS_PER_MINUTE"] = "0"
-    ports = [free_port() for _ in range(4)]
+    ports = free_ports(4)
 
     async def chat(replicas, turns_each):
         await asyncio.gather(*(replica.chat("1") for replica in replicas * turns_each))

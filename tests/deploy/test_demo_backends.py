@@ -1,32 +1,21 @@
 """`toolgate demo-backends`, against a gateway that runs elsewhere."""
 
 import json
-import socket
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from subprocess import PIPE
 
 import pytest
 
 from tests.harness.client import expect
 from tests.harness.gateway import TOOLGATE
-from tests.harness.redis_server import free_port
 from tests.simulator import Call
 
-from .programs import running
-
-
-def three_free_ports():
-    while True:
-        port = free_port()
-        with suppress(OSError, OverflowError), socket.socket() as second, socket.socket() as third:
-            second.bind(("127.0.0.1", port + 1))
-            third.bind(("127.0.0.1", port + 2))
-            return port
+from .programs import free_ports, running
 
 
 @pytest.fixture
 def demo_backends(gateway, tmp_path):
-    command = [TOOLGATE, "demo-backends", "--json", "--url", gateway.url, "--port", str(three_free_ports())]
+    command = [TOOLGATE, "demo-backends", "--json", "--url", gateway.url, "--port", str(free_ports(3)[0])]
 
     @asynccontextmanager
     async def start():
