@@ -1,14 +1,13 @@
 """The routes, put together."""
 
 from collections.abc import Sequence
-from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 from starlette.types import StatelessLifespan
 
 from app.api.cors import ChatCors
-from app.api.document import build_document
+from app.api.document import serve_document
 from app.api.problems import handle_errors
 from app.api.routes import (
     chat,
@@ -34,9 +33,8 @@ def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str])
         summary="A tool-calling gateway.",
         version=version("toolgate"),
         lifespan=lifespan,
-        # The stock pages load their scripts from another host.
-        docs_url=None,
-        redoc_url=None,
+        # The stock route builds the document on the event loop, and the stock pages load scripts from another host.
+        openapi_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
@@ -62,5 +60,5 @@ def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str])
     app.add_middleware(Shortcut, {"/chat": chat.chat, **protocols.TURN_HANDLERS})
     if cors_origins:
         app.add_middleware(ChatCors, cors_origins)
-    app.openapi = cache(partial(build_document, app))  # type: ignore[method-assign]
+    serve_document(app)
     return app

@@ -1,9 +1,11 @@
 """The OpenAPI document. Routes read their own bodies and headers, so they declare them with what is here."""
 
+import asyncio
 import re
+from functools import cache
 from typing import Annotated, Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from pydantic import Field, TypeAdapter
 
@@ -75,6 +77,16 @@ TURN_EVENTS = streams(
     {"$ref": f"{SCHEMAS}Event"},
 )
 _SHARED = {"Event": _schema(Annotated[Event, Field(discriminator="type")]), "Problem": _schema(Problem)}
+
+
+def serve_document(app: FastAPI) -> None:
+    encoded, building = cache(lambda: dumps(build_document(app))), asyncio.Lock()
+
+    async def read_document(_: Request) -> Response:
+        async with building:
+            return Response(await asyncio.to_thread(encoded), media_type="application/json")
+
+    app.add_route("/openapi.json", read_document, include_in_schema=False)
 
 
 def build_document(app: FastAPI) -> JsonObject:
