@@ -9,7 +9,7 @@ from app.cli.output import CommandFailed
 from app.core.store import Store
 from app.main import webhook_target
 from app.service.backups.closing import Closer
-from app.service.backups.restoring import Restored, restore
+from app.service.backups.restoring import Restored, is_empty, restore
 from app.service.backups.saving import save
 from app.service.escalations import Escalations
 from app.service.webhooks import Webhooks
@@ -28,6 +28,9 @@ async def back_up(settings: Settings, path: Path) -> int:
         raise CommandFailed(f"{path} is named like the embedded store itself. Choose another name.")
     url = settings.plain_redis_url
     async with open_store(url, settings.data_dir, Metrics()) if url else read_sqlite(settings.data_dir) as store:
+        # A Redis that has lost its data, or a wrong URL, must not replace the last good backup.
+        if await is_empty(store):
+            raise CommandFailed("The store is empty, so no backup was written. Check the settings that name it.")
         return await save(store, path)
 
 

@@ -15,9 +15,13 @@ class Failures:
         self._quiet_until = 0.0
 
     def unavailable(self, cause: str) -> StoreUnavailable:
-        """Counts one failure. The cause goes to the log only, and an outage does not flood it."""
+        """The cause goes to the log only."""
+        self.report(cause)
+        return StoreUnavailable()
+
+    def report(self, cause: str) -> None:
+        """Counts one failure. An outage does not flood the log."""
         self._count.inc()
         if (now := time.monotonic()) >= self._quiet_until:
             self._quiet_until = now + LOG_EVERY_SECONDS
             log.error("store_unavailable", cause=cause)
-        return StoreUnavailable()

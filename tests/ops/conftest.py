@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tests.cli.conftest import _run
+from tests.cli.command import run_command
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def ops(environment, tmp_path, monkeypatch):
 
     async def run(*arguments, fails=False, **variables):
         given = {name: str(value) for name, value in (environment | variables).items() if value is not None}
-        ran = await asyncio.to_thread(_run, ["ops", *arguments], "", given)
+        ran = await asyncio.to_thread(run_command, ["ops", *arguments], "", given)
         assert bool(ran.code) == fails, ran
         return ran
 

@@ -7,10 +7,11 @@ import stat
 import pytest
 from cryptography.fernet import Fernet
 
+from app.core.errors import StartupError
 from tests.harness.backend import held_until, reset
 from tests.harness.client import eventually, expect, problem
 from tests.ops.steps import call, errors, open_shop, stored
-from tests.simulator import Reply
+from tests.simulator import Fail, Reply
 
 BOTH_STORES = pytest.mark.parametrize("store", ["redis", "sqlite"])
 
@@ -101,6 +102,8 @@ async def test_the_move_to_redis_keeps_approvals_and_retires_the_file(
     await ops("move-to-redis", **elsewhere)
 
     assert sorted(path.name for path in (tmp_path / "data").iterdir()) == ["toolgate.db.moved", "toolgate.lock"]
+    with pytest.raises(StartupError, match="was moved to Redis"):
+        await start_gateway()
     moved = await start_gateway(**elsewhere)
     [approval] = expect(await moved.get("/approvals"), 200)["items"]
     assert approval.items() >= waiting["approvals"][0].items()
@@ -143,3 +146,51 @@ async def test_a_bad_file_or_a_store_in_use_is_refused_with_nothing_written(
         in (await ops("restore", "file", TOOLGATE_ENCRYPTION_KEY=Fernet.generate_key().decode(), **elsewhere)).err
     )
     assert "not empty" in (await ops("restore", "file", fails=True, **elsewhere)).complaint
+
+
+async def test_a_turn_that_had_failed_is_not_resumed_a_second_time(
+    gateway, start_gateway, ops, elsewhere, sim, backend
+):
+    await open_shop(gateway, backend)
+    sim.script(Fail(401), call("charge"), "Paid.")
+    expect(await gateway.post_chat("Pay", {"Idempotency-Key": "k"}), 502)
+    await ops("backup", "file")
+    await gateway.chat("Pay", {"Idempotency-Key": "k"})
+
+    await ops("restore", "file", **elsewhere)
+
+    sim.script(call("charge"), "Paid.")
+    copy = await start_gateway(**elsewhere)
+    assert (await copy.chat("Pay", {"Idempotency-Key": "k"}))["stop_reason"] == "restored"
+    assert len(backend.writes) == 1
+
+
+async def test_a_store_that_lost_its_data_does_not_replace_the_last_backup(shop, ops, shared_redis, tmp_path):
+    await ops("backup", "file")
+    good = (tmp_path / "file").read_bytes()
+    shared_redis.flush()
+
+    assert "is empty" in (await ops("backup", "file", fails=True)).complaint
+    assert (tmp_path / "file").read_bytes() == good
+
+
+async def test_a_write_in_flight_at_the_backup_holds_its_twin_back_only_until_it_is_resolved(
+    gateway, start_gateway, ops, elsewhere, sim, backend
+):
+    await open_shop(gateway, backend)
+    backend.on("*", held_until(go_on := asyncio.Event()))
+    sim.responder = lambda request: "Done." if request.new_results else call("charge")
+    writing = asyncio.create_task(gateway.chat())
+    await backend.wait_for_requests(1)
+    await ops("backup", "file")
+    go_on.set()
+    await writing
+
+    await ops("restore", "file", **elsewhere)
+
+    copy = await start_gateway(**elsewhere)
+    assert any(name.startswith("sending/") for name in await stored(copy.services.store, "document"))
+    held = await copy.chat()
+    assert (errors(held), len(backend.writes)) == (["outcome_unknown"], 1)
+    expect(await copy.post(f"/escalations/{held['escalations'][0]['id']}/resolve"), 200)
+    assert (errors(await copy.chat()), len(backend.writes)) == ([None], 2)

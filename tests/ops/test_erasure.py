@@ -65,7 +65,7 @@ async def test_all_of_a_user_is_erased_and_nothing_of_another(start_gateway, des
     assert (again["erased"]["escalations"], again["erased"]["webhooks"], again["open_escalations"]) == (1, 1, [])
 
     left = await everything(gateway.services.store)
-    assert not re.search(f"private|appr_|{resolved}|{still_open}", left)
+    assert not re.search(f"private|appr_|sending/|{resolved}|{still_open}", left)
     assert f"webhook/{others_escalation}" in left
     assert await gateway.chat(headers={"Idempotency-Key": "k"}) == others
     assert [it["id"] for it in expect(await gateway.get("/escalations"), 200)["items"]] == [others_escalation]
@@ -100,6 +100,7 @@ async def test_erasing_awaits_a_write_on_another_replica_and_clears_its_memory(s
 
 
 KEPT_ON_PURPOSE = {
+    r"toolgate:layout": "the version of the keys' layout",
     r"toolgate:\{\d+\}:journal:registry": "definitions, keys and their history",
     r"toolgate:document:secret/.*": "goes with its backend",
     r"toolgate:\{\d+\}:due": "unfinished turns; goes with the last",
@@ -116,8 +117,19 @@ async def test_every_redis_key_expires_or_has_a_reason_to_stay(start_gateway, sh
     sim.script(call("waive"))
     await client.chat(headers={"Idempotency-Key": "k"})
 
-    lasting = [key for key in shared_redis.command("KEYS", "*") if shared_redis.command("TTL", key) == -1]
+    backend.on("/charge/slow", held_until(done := asyncio.Event()))
+    sim.script("Hi.", call("charge", "slow"), "Paid.")
+    completion = {"model": "default", "messages": [{"role": "user", "content": "Hello"}]}
+    expect(await client.post("/v1/chat/completions", completion, {"X-Stainless-Retry-Count": "0"}), 200)
+    writing = asyncio.create_task(client.chat())
+    await backend.wait_for_requests(3)
 
+    keys = shared_redis.command("KEYS", "*")
+    lasting = [key for key in keys if shared_redis.command("TTL", key) == -1]
+    done.set()
+    await writing
+
+    assert all(any(f":document:{kind}/" in key for key in keys) for kind in ("sending", "attempts"))
     reasons = [next((why for form, why in KEPT_ON_PURPOSE.items() if re.fullmatch(form, key)), key) for key in lasting]
     assert set(reasons) == set(KEPT_ON_PURPOSE.values())
     assert not any(resolved in key for key in lasting)

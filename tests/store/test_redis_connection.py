@@ -146,7 +146,7 @@ async def test_eviction_takes_a_whole_journal_or_none_of_it(store, server):
     server.flush()
     await store.append("j", held("", "a", seconds=BRIEF, ttl=LONG))
     await store.interrupt("j", "stop")
-    due_index, journal = sorted(server.command("KEYS", "*"))
+    due_index, journal = sorted(server.command("KEYS", "toolgate:{*"))
     assert server.command("TTL", journal) > 0
     server.command("DEL", journal)
     await outlast_brief()
@@ -256,3 +256,17 @@ async def test_a_bad_url_is_one_line_with_the_cause_and_no_password(opened, url,
             pass
     assert "hunter2" not in str(raised.value)
     assert "\n" not in str(raised.value)
+
+
+async def test_the_warning_covers_every_primary_of_a_cluster(opened, shared_cluster, monkeypatch):
+    monkeypatch.setattr(durability, "log", structlog.get_logger())
+    for node in shared_cluster.nodes:
+        node.command("CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+        try:
+            with capture_logs() as lines:
+                async with opened(shared_cluster.url), asyncio.timeout(20):
+                    while not lines:  # noqa: ASYNC110
+                        await asyncio.sleep(0.01)
+        finally:
+            node.command("CONFIG", "SET", "maxmemory-policy", "noeviction")
+        assert lines[0]["settings"]["maxmemory-policy"] == "allkeys-lru"

@@ -1,4 +1,4 @@
-"""Ends a turn that a backup caught unfinished.
+"""Ends a turn that a backup caught unfinished, or failed and open to a retry.
 
 The original may have gone on: approvals given, writes sent. So the copy does nothing more, and every open call that
 is not a read gets an unknown outcome and an escalation, which also holds back a repeat until a person has checked.
@@ -12,7 +12,7 @@ from app.agent.escalating import escalation_of, raised_by
 from app.agent.turn import CallState, Turn
 from app.catalog.catalog import Catalog
 from app.core.calls import CallRefused, failure, unknown_outcome
-from app.core.entries import CallFinished, CallStarted, Entry, TurnEnded
+from app.core.entries import CallFinished, CallStarted, Entry, TurnEnded, TurnResumed
 from app.core.escalations import EscalationQueue
 
 STOP_REASON = "restored"
@@ -26,6 +26,8 @@ class Closer:
     async def close(self, turn: Turn) -> list[Entry]:
         """Applies the closing entries to the turn, and returns them."""
         known, now = len(turn.entries), time.time()
+        if turn.ended:
+            turn.apply(TurnResumed(at=now, cause="retry"))
         for state in turn.open_calls:
             if not state.started and (start := self._presumed_start(turn, state, now)):
                 turn.apply(start)

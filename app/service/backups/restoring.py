@@ -7,17 +7,21 @@ from itertools import islice
 from pathlib import Path
 from typing import get_args
 
+from msgspec import Raw
+
 from app.agent.state import fold
 from app.catalog.catalog import JOURNAL as REGISTRY
 from app.core.entries import ENTRIES, TurnEnded
 from app.core.errors import Conflict
 from app.core.ids import random_id
+from app.core.records import Codec
 from app.core.store import Append, Kind, Store
 from app.service.backups.closing import Closer
 from app.service.backups.format import Counter, Document, Index, Journal, Record, reading
 from app.service.chores import for_each
 
 _AT_ONCE = 64
+_ANY_RECORD: Codec[Raw] = Codec(Raw)
 
 
 @dataclass(slots=True)
@@ -29,11 +33,10 @@ class Restored:
 
 async def restore(store: Store, closer: Closer, path: Path, *, keep_approvals: bool) -> Restored:
     """`keep_approvals` is safe only if no gateway has run on the original since the backup."""
-    for _ in reading(path):
-        pass  # the whole file is checked before anything is written
-    for kind in get_args(Kind):
-        async for _batch in store.scan(kind):
-            raise Conflict("The store is not empty, and a backup is restored only into an empty one.")
+    for record in reading(path):  # the whole file is checked before anything is written
+        _refuse_if_newer(record)
+    if not await is_empty(store):
+        raise Conflict("The store is not empty, and a backup is restored only into an empty one.")
     restorer, records = _Restorer(store), reading(path)
     while batch := list(islice(records, _AT_ONCE)):
         # A scan can give a counter twice, and two additions at once would double it.
@@ -47,6 +50,25 @@ async def restore(store: Store, closer: Closer, path: Path, *, keep_approvals: b
     return restorer.restored
 
 
+async def is_empty(store: Store) -> bool:
+    for kind in get_args(Kind):
+        async for _batch in store.scan(kind):
+            return False
+    return True
+
+
+def _refuse_if_newer(record: Record) -> None:
+    """A backup copies records unread, so it can hold those of a newer replica."""
+    if isinstance(record, Journal | Document):
+        for stored in record.entries if isinstance(record, Journal) else [record.value]:
+            _ANY_RECORD.decode(stored)
+
+
+def _is_over(entries: list[bytes]) -> bool:
+    """A failed turn is not: a repeated request resumes it."""
+    return isinstance(last := ENTRIES.decode(entries[-1]), TurnEnded) and last.status != "failed"
+
+
 class _Restorer:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -58,7 +80,7 @@ class _Restorer:
             return
         match record:
             case Journal(name=name, entries=entries):
-                if name == REGISTRY or isinstance(ENTRIES.decode(entries[-1]), TurnEnded):
+                if name == REGISTRY or _is_over(entries):
                     await self._append(record, entries)
                 else:
                     self.unfinished[name] = record
@@ -76,6 +98,8 @@ class _Restorer:
         if turn.paused and keep_approvals:
             await self._append(journal, journal.entries, min(asked.expires_at for asked in turn.pending_approvals))
             self.restored.paused_turns += 1
+        elif turn.ended and keep_approvals:
+            await self._append(journal, journal.entries)
         else:
             await self._append(journal, [*journal.entries, *map(ENTRIES.encode, await closer.close(turn))])
             self.restored.closed_turns += 1

@@ -15,6 +15,7 @@ from redis.exceptions import (
     TryAgainError,
 )
 
+from app.core.errors import NewerFormat
 from app.store.failures import Failures
 from app.store.redis import keys, scripts
 from app.store.redis.link import Command, Link, Links, NoReply, NotSent, describe
@@ -45,9 +46,25 @@ class Client:
         self._links = links
         self._topology = topology
         self._failures = failures
+        self._knows_layout = False
+
+    async def check_layout(self) -> None:
+        """Marks a new store with this version's layout. While it has a newer one, every call is refused."""
+        command = ("EVALSHA", scripts.LAYOUT, 1, keys.LAYOUT, keys.LAYOUT_VERSION)
+        found = await self.call("read", keys.LAYOUT, command)
+        self._knows_layout = found == b"%d" % keys.LAYOUT_VERSION
+        if not self._knows_layout:
+            message = (
+                f"A newer Toolgate laid out the keys in Redis (layout {found[:20].decode(errors='replace')}; this one "
+                f"reads {keys.LAYOUT_VERSION}). They are untouched. Upgrade this replica."
+            )
+            self._failures.report(message)
+            raise NewerFormat(message)
 
     async def call(self, kind: Kind, key: str, command: Command) -> Any:
         """The reply from the primary that holds `key`, or `StoreUnavailable`."""
+        if not self._knows_layout and key != keys.LAYOUT:
+            await self.check_layout()
         started = time.monotonic()
         attempts = 0
         migrated_to = None
@@ -77,7 +94,7 @@ class Client:
 
     async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
         """The matching keys of every primary."""
-        await self.call("read", keys.PING, ("EVALSHA", scripts.PING, 1, keys.PING))
+        await self.check_layout()
         layout = self._topology.layout
         for route in self._topology.routes().values():
             cursor = None

@@ -17,15 +17,16 @@ async def warn_on_first_contact(links: Links, topology: Topology) -> None:
     while True:
         await topology.refresh(RETRY_SECONDS)
         try:
-            link = links.to(topology.primary(keys.PING).address, "main")
-            settings = as_fields(await link.send(("CONFIG", "GET", *SAFE_SETTINGS)))
+            primaries = dict.fromkeys([topology.primary(keys.LAYOUT).address, *topology.routes()])
+            replies = [await links.to(at, "main").send(("CONFIG", "GET", *SAFE_SETTINGS)) for at in primaries]
             break
         except ResponseError:
             log.info("redis_settings_not_readable", recommended=SAFE_SETTINGS)
             return
         except (NotSent, NoReply):
             await asyncio.sleep(RETRY_SECONDS)
-    if unsafe := {name: settings[name] for name, safe in SAFE_SETTINGS.items() if settings.get(name, safe) != safe}:
+    settings = [setting for reply in replies for setting in as_fields(reply).items()]
+    if unsafe := {name: value for name, value in settings if value != SAFE_SETTINGS.get(name, value)}:
         log.warning(
             "redis_can_lose_acknowledged_writes",
             settings=unsafe,

@@ -1,4 +1,4 @@
-"""Every key's spelling. Changing any of this strands stored data.
+"""Every key's spelling. A change to it, or to what the scripts keep in a key, needs a new `LAYOUT_VERSION`.
 
 A key expires as its caller asks. A due index has no expiry: it shrinks as its journals end, and goes with the last.
 """
@@ -11,6 +11,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from app.core.store import Kind
 
+LAYOUT_VERSION = 1
 BUCKETS = 32
 
 
@@ -24,8 +25,8 @@ JOURNAL_PREFIXES_AND_DUE_INDEXES = [
     (f"toolgate:{{{tag}}}:journal:", f"toolgate:{{{tag}}}:due") for tag in map(_tag, range(BUCKETS))
 ]
 
-PING = "toolgate:ping"
-"""Never written: it only routes commands that belong to no key."""
+LAYOUT = "toolgate:layout"
+"""Holds the version. It also routes commands that belong to no key."""
 
 
 def journal(name: str) -> tuple[str, str]:

@@ -20,7 +20,7 @@ def _load(name: str) -> str:
     return digest
 
 
-PING = _load("ping")
+LAYOUT = _load("layout")
 APPEND = _load("append")
 READ = _load("read")
 RENEW = _load("renew")

@@ -51,11 +51,12 @@ class RedisStore:
     def __init__(self, client: Client, listeners: Listeners, channel: str) -> None:
         self._call = client.call
         self._scan = client.scan
+        self._check_layout = client.check_layout
         self._listeners = listeners
         self._channel = channel
 
     async def ping(self) -> None:
-        await self._call("read", keys.PING, ("EVALSHA", scripts.PING, 1, keys.PING))
+        await self._check_layout()
 
     async def append(self, journal: str, append: Append) -> Receipt:
         key, due_index = keys.journal(journal)
@@ -89,6 +90,8 @@ class RedisStore:
         async def in_bucket(prefix: str, due_index: str) -> Any:
             return await self._call("read", due_index, ("EVALSHA", scripts.DUE, 1, due_index, prefix, limit))
 
+        # Every replica asks this all the time, so here it notices an upgrade of the layout under it.
+        await self._check_layout()
         # One bucket goes ahead, so that an outage is one failure and not one for each bucket.
         first, *others = keys.JOURNAL_PREFIXES_AND_DUE_INDEXES
         found = chain(await in_bucket(*first), *await asyncio.gather(*(in_bucket(*bucket) for bucket in others)))
@@ -150,7 +153,7 @@ class RedisStore:
                 yield batch
 
     async def signal(self, message: str) -> None:
-        await self._call("repeatable", keys.PING, ("PUBLISH", self._channel, message))
+        await self._call("repeatable", keys.LAYOUT, ("PUBLISH", self._channel, message))
 
     def signals(self) -> AsyncIterator[str]:
         return self._listeners.listen()

@@ -26,12 +26,12 @@ async def subscribe(target: Target, topology: Topology, listeners: Listeners) ->
 
 
 async def _listen(target: Target, topology: Topology, listeners: Listeners) -> None:
-    address = topology.primary(keys.PING).address
+    address = topology.primary(keys.LAYOUT).address
     connection = target.connection(address)
     try:
         async with asyncio.timeout(2 * PING_SECONDS):
             await connection.send_command("SUBSCRIBE", keys.channel(target.database))
-        while topology.primary(keys.PING).address == address:
+        while topology.primary(keys.LAYOUT).address == address:
             kind, *_, message = await _next_reply(connection)
             if kind == b"message":
                 listeners.deliver(message.decode(errors="replace"))

@@ -10,6 +10,7 @@ from app.core.errors import StartupError
 
 SCHEMA_VERSION = 1
 FILE_NAME = "toolgate.db"
+_RETIRED_NAME = f"{FILE_NAME}.moved"
 
 _SETTINGS = """
     PRAGMA journal_mode = WAL;
@@ -32,6 +33,12 @@ def open_database(data_dir: Path) -> Iterator[sqlite3.Connection]:
             # that a backup can still read the first.
             lock = stack.enter_context(_connect(data_dir / "toolgate.lock"))
             _acquire(lock, data_dir)
+            # A new, empty store would know none of the idempotency keys and escalations that hold writes back.
+            if (data_dir / _RETIRED_NAME).exists():
+                raise StartupError(
+                    f"The store in {data_dir} was moved to Redis. Set TOOLGATE_REDIS_URL, "
+                    f"or take {_RETIRED_NAME} away to start an empty store."
+                )
             database = stack.enter_context(_connect(path))
             _prepare(database, path)
         except (OSError, sqlite3.Error) as error:
@@ -61,7 +68,7 @@ def retiring(data_dir: Path) -> Iterator[None]:
     with open_database(data_dir) as database:
         yield
         database.close()  # which empties the write-ahead log into the file
-        path.replace(path.with_name(f"{FILE_NAME}.moved"))
+        path.replace(data_dir / _RETIRED_NAME)
 
 
 def _connect(path: Path) -> closing[sqlite3.Connection]:
