@@ -1,8 +1,11 @@
 """A turn's state, as the turn that callers see."""
 
+from collections.abc import Iterable
+
 from app.agent.turn import CallState, Turn
 from app.core.entries import ApprovalAsked, ModelAsked, Problem
 from app.core.jsontext import JsonObject
+from app.core.models import ModelAttempt
 from app.core.views import ApprovalView, ErrorView, EscalationView, ToolCallView, TurnView, UsageView, timestamp
 
 
@@ -25,7 +28,7 @@ def turn_view(turn: Turn) -> TurnView:
                 if state.finished and (raised := state.finished.escalation)
             }.values()
         ),
-        "usage": _usage_view(turn),
+        "usage": usage_view(turn.attempts),
         "model": reply.model if reply else None,
         "release": turn.started.release,
     }
@@ -94,7 +97,7 @@ def _error_view(problem: Problem) -> ErrorView:
     return view
 
 
-def _usage_view(turn: Turn) -> UsageView:
+def usage_view(attempts: Iterable[ModelAttempt]) -> UsageView:
     view: UsageView = {
         "input_tokens": 0,
         "output_tokens": 0,
@@ -103,7 +106,7 @@ def _usage_view(turn: Turn) -> UsageView:
         "cost_usd": None,
     }
     costs = []
-    for attempt in turn.attempts:
+    for attempt in attempts:
         if usage := attempt.usage:
             view["input_tokens"] += usage.input_tokens
             view["output_tokens"] += usage.output_tokens

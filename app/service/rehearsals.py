@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
 from app.agent.searching import query_of, search_result
+from app.agent.views import usage_view
 from app.catalog.draft import naming
 from app.catalog.history import History, Version
 from app.catalog.offers import Offers
@@ -19,12 +20,13 @@ from app.core.definitions.base import Input, parse
 from app.core.definitions.tool import ToolDefinition
 from app.core.errors import GatewayError, Invalid, NotFound
 from app.core.jsontext import JsonObject
-from app.core.models import ModelAttempt, ModelFailed, ModelRequest, Prompt, ToolChoice, ToolOffer, Usage
+from app.core.models import ModelAttempt, ModelFailed, ModelRequest, Prompt, ToolChoice, ToolOffer
 from app.core.requests import MAX_MESSAGE_CHARACTERS
-from app.core.tool_search import FOUND_AT_ONCE, MOST_OFFERED, SEARCH_TOOL
+from app.core.tool_search import MOST_OFFERED, SEARCH_TOOL
 from app.core.transcript import Call, Reply, Result, Step, Transcript, UserMessage
 from app.service.registry import take_name
 from app.service.services import Services
+from app.service.tool_search import ToolSearch
 from app.tools.outputs import compile_output
 
 _NOWHERE = {"backend": "rehearsal", "http": {"method": "POST", "path": "/"}}
@@ -70,24 +72,25 @@ async def rehearse(services: Services, name: str, request: RehearsalRequest) -> 
         tools = prompt.tools if own is None else [tool.offer for tool in own.values()]
         prompt = Prompt("\n\n".join(filter(None, [prompt.system, *added])), tools, prompt.server_tools)
 
-    rehearsal = _Rehearsal(services, history, agent, prompt, own, can_search=offer.has_search and own is None)
+    search = ToolSearch(catalog, services.finder)
+    rehearsal = _Rehearsal(services, search, history, agent, prompt, own, can_search=offer.has_search and own is None)
     try:
         async with asyncio.timeout(agent.agent.deadline_seconds):
             reply = await rehearsal.first_move(_transcript(request.messages), offer.digest)
     except ModelFailed as failed:
         raise ModelDidNotAnswer(
-            failed.message, code=failed.code, retry_after=failed.retry_after, usage=_total(rehearsal.used)
+            failed.message, code=failed.code, retry_after=failed.retry_after, usage=usage_view(rehearsal.attempts)
         ) from None
     except TimeoutError:
         message = "The model did not answer within the agent's `deadline_seconds`."
-        raise ModelDidNotAnswer(message, code="model_timeout", usage=_total(rehearsal.used)) from None
+        raise ModelDidNotAnswer(message, code="model_timeout", usage=usage_view(rehearsal.attempts)) from None
     calls = [rehearsal.view(call) for call in reply.calls if not rehearsal.is_search(call)]
     return {
         "calls": calls,
         "reply": reply.text,
         "stop_reason": "max_steps" if rehearsal.ran_out_of_steps else reply.stop,
         "searches": rehearsal.searches,
-        "usage": _total(rehearsal.used),
+        "usage": usage_view(rehearsal.attempts),
         "model": reply.model,
         "release": offer.release,
     }
@@ -96,6 +99,7 @@ async def rehearse(services: Services, name: str, request: RehearsalRequest) -> 
 @dataclass(slots=True)
 class _Rehearsal:
     services: Services
+    search: ToolSearch
     history: History
     agent: Version
     prompt: Prompt
@@ -104,7 +108,7 @@ class _Rehearsal:
     ran_out_of_steps: bool = False
     loaded: set[str] = field(default_factory=set)
     searches: list[JsonObject] = field(default_factory=list)
-    used: list[Usage] = field(default_factory=list)
+    attempts: list[ModelAttempt] = field(default_factory=list)
 
     async def first_move(self, transcript: Transcript, cache_key: str) -> Reply:
         """The first reply that does more than search for tools."""
@@ -136,21 +140,16 @@ class _Rehearsal:
     async def _search(self, call: Call) -> tuple[Result, tuple[ToolOffer, ...]]:
         found = None
         if query := query_of(call):
-            ranked = await self.services.finder.rank(query, FOUND_AT_ONCE, self._is_granted, self.history)
-            found = [tool.offer for name, _ in ranked if (tool := self._tool(name))]
+            found = await self.search.within(self.history, self.agent.name, query)
             self.searches.append({"query": query, "found": [tool.name for tool in found]})
         outcome, new = search_result(found, self.prompt, self.loaded)
         self.loaded.update(tool.name for tool in new)
         return Result(outcome.content, outcome.error is not None), new
 
-    def _is_granted(self, tool: Version) -> bool:
-        return self.agent.grants.allow(tool.name, tool.body)
-
     def _tool(self, name: str) -> Tool | None:
         if self.own_tools is not None:
             return self.own_tools.get(name)
-        version = self.history.live["tool"].get(name)
-        return self.services.catalog.compiled(version) if version and self._is_granted(version) else None
+        return self.search.granted(self.history, self.agent.name, name)
 
     def view(self, call: Call) -> JsonObject:
         """`problem` says why a turn would not make the call. Arguments that cannot be read are null."""
@@ -174,8 +173,8 @@ class _Rehearsal:
         """Nothing is streamed."""
 
     def attempted(self, attempt: ModelAttempt) -> None:
+        self.attempts.append(attempt)
         if attempt.usage:
-            self.used.append(attempt.usage)
             self.services.metrics.usage(self.agent.name, attempt.model.partition(":")[2], attempt.usage)
 
 
@@ -200,10 +199,3 @@ def _transcript(messages: Sequence[Message]) -> Transcript:
             if said.role != "system"
         ]
     )
-
-
-def _total(used: Sequence[Usage]) -> JsonObject:
-    columns: dict[str, list[Any]] = {name: [getattr(usage, name) for usage in used] for name in Usage.__struct_fields__}
-    costs = columns.pop("cost_usd")
-    cost = round(sum(costs), 8) if costs and None not in costs else None
-    return {name: sum(column) for name, column in columns.items()} | {"cost_usd": cost}

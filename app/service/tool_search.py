@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from app.catalog.catalog import Catalog
+from app.catalog.history import History
 from app.catalog.search.finder import ToolFinder
+from app.core.calls import Tool
 from app.core.models import ToolOffer
 from app.core.tool_search import FOUND_AT_ONCE
 
@@ -14,7 +16,16 @@ class ToolSearch:
     finder: ToolFinder
 
     async def __call__(self, agent: str, query: str) -> list[ToolOffer]:
-        if (version := self.catalog.history.live["agent"].get(agent)) is None:
+        return await self.within(self.catalog.history, agent, query)
+
+    async def within(self, history: History, agent: str, query: str) -> list[ToolOffer]:
+        if (version := history.live["agent"].get(agent)) is None:
             return []
-        ranked = await self.finder.rank(query, FOUND_AT_ONCE, lambda tool: version.grants.allow(tool.name, tool.body))
-        return [tool.offer for name, _ in ranked if (tool := self.catalog.live_tool(name, granted_to=agent))]
+        ranked = await self.finder.rank(
+            query, FOUND_AT_ONCE, lambda it: version.grants.allow(it.name, it.body), history
+        )
+        return [tool.offer for name, _ in ranked if (tool := self.granted(history, agent, name))]
+
+    def granted(self, history: History, agent: str, name: str) -> Tool | None:
+        holder, tool = history.live["agent"].get(agent), history.live["tool"].get(name)
+        return self.catalog.compiled(tool) if holder and tool and holder.grants.allow(name, tool.body) else None
