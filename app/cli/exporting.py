@@ -33,6 +33,18 @@ def as_config(bundle: JsonObject) -> JsonObject:
     return config
 
 
+def lost_links(config: JsonObject) -> list[str]:
+    """The API does not say which tools were imported, but the names of all that were start with their backend's."""
+    tools = config.get("tools", {})
+    return [
+        f"The file does not record which tools of `{backend}` were imported. Applied to another gateway they count as "
+        "written by hand, and an import will not update them. To keep that link, run the import there before `apply`."
+        for backend in sorted(
+            {tool["backend"] for name, tool in tools.items() if name.startswith(f"{tool['backend']}_")}
+        )
+    ]
+
+
 def _refer_to_secrets(backend: JsonObject, reference: Callable[[str], str]) -> None:
     for part, field in list(_secret_fields(backend)):
         backend[part][field] = reference(field if part == "auth" else f"{part}_{field}")

@@ -125,6 +125,11 @@ def _import(
         raise CommandFailed(f"The backend {name} is only staged. Add --stage, or publish it first.")
     if "base_url" not in settings:
         raise CommandFailed(f"There is no backend {name} yet. Give --base-url to create it.")
+    if kind == "mcp" and dry_run:
+        raise CommandFailed(
+            "The gateway asks only a published MCP backend for its tools, and a dry run publishes nothing. "
+            "Use --stage: it publishes the backend alone, and holds the tools for review."
+        )
     return _import_anew(api, {"name": name, "kind": kind, **settings}, run, dry_run, stage)
 
 

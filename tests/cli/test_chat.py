@@ -63,7 +63,10 @@ async def test_a_failed_turn_is_one_line(toolgate, shop, sim):
 async def test_ctrl_c_cancels_the_turn(shop, sim, tmp_path):
     sim.script(Reply("Let me think about that", hang=True))
     options = ["--url", shop.url, "--key", ADMIN_KEY, "--user", "ann", "--conversation", "c"]
+    # Tests that run as a background job ignore SIGINT, and the command would inherit that.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = await asyncio.create_subprocess_exec(TOOLGATE, "chat", "Hi", *options, cwd=tmp_path, stdout=-1, stderr=-1)
+    signal.signal(signal.SIGINT, handler)
     await process.stdout.readuntil(b"Let me")
     process.send_signal(signal.SIGINT)
     assert b"did not complete: cancelled" in (await process.communicate())[1]

@@ -162,7 +162,27 @@ async def test_an_import_that_is_dry_or_fails_leaves_nothing_behind(toolgate, ga
 
 async def test_an_import_without_a_document_asks_an_mcp_server(toolgate, gateway):
     async with Warehouse().running() as server:
-        await toolgate("import", "depot", "--base-url", server.url, "--dry-run")
-        expect(await gateway.get("/backends/depot"), 404)
+        dry = await toolgate("import", "depot", "--base-url", server.url, "--dry-run", fails=True)
+        assert "--stage" in dry.complaint
+        assert expect(await gateway.get("/releases"), 200)["items"] == []
+        await toolgate("import", "depot", "--base-url", server.url, "--stage")
+        assert expect(await gateway.get("/tools"), 200)["items"] == []
+        await toolgate("releases", "discard")
+        assert "added" in (await toolgate("import", "depot", "--dry-run")).out
         report = (await toolgate("import", "depot", "--base-url", server.url, "--json")).json
     assert "depot_cancel_order" in [tool["name"] for tool in report["tools"]]
+
+
+async def test_an_export_says_how_imported_tools_keep_their_link(toolgate, shop, start_gateway, write):
+    assert (await toolgate("export")).err == ""
+    importing = ["import", "pets", write("pets.json", DOCUMENT), "--base-url", "http://pets.test"]
+    await toolgate(*importing)
+    await shop.define("/tools/pets_add", expect(await shop.get("/tools/pets_add"), 200) | {"approval": "operator"})
+    assert "run the import there before `apply`" in (await toolgate("export", "all.yaml")).err
+
+    other = await start_gateway(TOOLGATE_REDIS_URL=None)
+    await toolgate(*importing, "--url", other.url)
+    await toolgate("apply", "all.yaml", "--url", other.url)
+
+    assert "2 unchanged" in (await toolgate(*importing, "--url", other.url)).out
+    assert expect(await other.get("/tools/pets_add"), 200)["approval"] == "operator"

@@ -170,3 +170,28 @@ def test_any_value_survives_an_export(tmp_path_factory, value):
     bundle, path = {"tools": {"t": {"default": value}}}, tmp_path_factory.getbasetemp() / "exported.yaml"
     path.write_text(as_yaml(as_config(bundle)))
     assert load_config(path, {}).bundle == bundle
+
+
+async def test_fixed_words_may_be_in_any_letter_case_and_other_text_keeps_its_own(toolgate, gateway, write):
+    def config(spell):
+        ids = {"in": spell("query"), "style": spell("pipeDelimited")}
+        tool = {
+            "backend": "shop",
+            "description": "READ",
+            "input_schema": {"properties": {"ids": {"type": "array", "items": {"enum": ["Read"]}}}},
+            "http": {"method": spell("POST"), "path": "/", "parameters": {"ids": ids}},
+            "effect": spell("idempotent"),
+            "approval": spell("operator"),
+        }
+        auth = {"type": spell("header"), "name": "Bearer", "value": "Basic"}
+        return {
+            "backends": {"shop": {"kind": spell("http"), "base_url": "http://shop.test", "auth": auth}},
+            "tools": {"find": tool},
+            "agents": {"default": {"server_tools": [spell("web_search")]}},
+        }
+
+    await toolgate("apply", write("titled.json", config(str.title)))
+
+    assert (await toolgate("apply", write("exact.json", config(str)))).out == "Nothing differs.\n"
+    assert expect(await gateway.get("/backends/shop"), 200)["auth"]["name"] == "Bearer"
+    assert expect(await gateway.get("/tools/find"), 200)["description"] == "READ"

@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
+from app.core.definitions.words import respell
 from app.core.errors import Invalid
 
 NAME_PATTERN = r"^[A-Za-z0-9_-]{1,64}$"
@@ -23,15 +24,17 @@ class Input(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_fields(cls, data: Any) -> Any:
-        if isinstance(data, dict) and not (data := cls.normalise(data)).keys() <= cls.__pydantic_fields__.keys():
+    def _prepare(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        if not (data := cls.normalise(data)).keys() <= cls.__pydantic_fields__.keys():
             known = [field.alias or name for name, field in cls.__pydantic_fields__.items()]
             for name in map(str, data):
                 if name not in known:
                     (nearest,) = get_close_matches(name[:64].lower(), known, n=1, cutoff=0)
                     context = {"field": name[:64], "nearest": nearest}
                     raise PydanticCustomError("unknown_field", "unknown field; the nearest is `{nearest}`", context)
-        return data
+        return respell(cls, data)
 
     @classmethod
     def normalise(cls, data: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from app.core.definitions.backend import BackendKind, HeaderName
 from app.core.definitions.base import Input, Name
@@ -12,10 +12,7 @@ MAX_DESCRIPTION = 8192
 
 Effect = Literal["read", "idempotent", "write"]
 Approver = Literal["user", "operator"]
-Method = Annotated[
-    Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"],
-    BeforeValidator(lambda method: method.upper() if isinstance(method, str) else method),
-]
+Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
 Expression = Annotated[str, StringConstraints(min_length=1, max_length=2000)]
 Place = Literal["path", "query", "header", "cookie", "body"]
 Style = Literal["simple", "label", "matrix", "form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"]

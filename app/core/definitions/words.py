@@ -1,0 +1,51 @@
+"""Lets the fixed words of a body, such as `bearer` or `GET`, be written in any letter case."""
+
+from collections.abc import Iterator
+from functools import cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic import BaseModel
+
+_TAG = "type"
+"""Pydantic reads this field to choose among models, before the chosen one could respell it."""
+
+
+def respell(model: type[BaseModel], data: dict[str, Any]) -> dict[str, Any]:
+    return data | {name: _respelt(data[name], words) for name, words in _vocabulary(model).items() if name in data}
+
+
+def _respelt(value: Any, words: dict[str, str]) -> Any:
+    if isinstance(value, list):
+        return [_word(item, words) for item in value]
+    if isinstance(value, dict) and _TAG in value:
+        return value | {_TAG: _word(value[_TAG], words)}
+    return _word(value, words)
+
+
+def _word(value: Any, words: dict[str, str]) -> Any:
+    return words.get(value.lower(), value) if isinstance(value, str) else value
+
+
+@cache
+def _vocabulary(model: type[BaseModel]) -> dict[str, dict[str, str]]:
+    """For each field that takes fixed words and no free text: the words, by their lower case."""
+    choices = {field.alias or name: list(_choices(field.annotation)) for name, field in model.model_fields.items()}
+    return {
+        name: words
+        for name, found in choices.items()
+        if str not in found and (words := {word.lower(): word for word in found if isinstance(word, str)})
+    }
+
+
+def _choices(annotation: Any) -> Iterator[Any]:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        yield from arguments
+    elif origin in (Annotated, Union, UnionType, list):
+        for inner in arguments[:1] if origin is Annotated else arguments:
+            yield from _choices(inner)
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel) and _TAG in annotation.model_fields:
+        yield from _choices(annotation.model_fields[_TAG].annotation)
+    else:
+        yield annotation
