@@ -1,0 +1,115 @@
+"""Stores that an earlier run wrote, opened by today's code."""
+
+import json
+from typing import get_args
+
+import pytest
+
+from app.core.entries import ENTRIES, Entry
+from app.core.records import FORMAT_VERSION
+from app.store.opening import open_store
+from app.telemetry.metrics import Metrics
+from tests.harness.client import eventually, expect
+from tests.harness.gateway import MODELS
+from tests.ops.steps import call, errors, stored
+from tests.stored import images, world
+from tests.stored.writing import PETS
+
+EVERY_FORMAT = pytest.mark.parametrize("folder", sorted(images.FIXTURES.iterdir()), ids=lambda path: path.name)
+BOTH_STORES = pytest.mark.parametrize("store", ["redis", "sqlite"])
+
+
+def named(conversation_id):
+    return {"conversation_id": conversation_id}
+
+
+async def items(client, path):
+    return expect(await client.get(path), 200)["items"]
+
+
+@BOTH_STORES
+async def test_the_current_fixture_has_every_kind_of_record_each_with_its_version(keys, environment, tmp_path):
+    async with open_store(environment.get("TOOLGATE_REDIS_URL"), tmp_path / "data", Metrics()) as store:
+        journals = {name: (await store.read(name)).entries for name in await stored(store, "journal")}
+        documents = {name: (await store.get(name)).value for name in await stored(store, "document")}
+        others = [*await stored(store, "index"), *await stored(store, "counter")]
+
+    records = [*documents.values(), *(record for entries in journals.values() for record in entries)]
+    assert {json.loads(record)[0] for record in records} == {FORMAT_VERSION}
+    del journals["registry"]
+    assert {type(ENTRIES.decode(it)) for entries in journals.values() for it in entries} == set(get_args(Entry))
+    assert {name.partition("/")[0] for name in [*documents, *others]} == {
+        *("secret", "escalation", "idempotency", "webhook", "sending", "attempts"),
+        *("conversations", "escalations", "approvals", "webhooks", "turns", "budget"),
+    }
+
+
+@EVERY_FORMAT
+@BOTH_STORES
+async def test_a_store_opens_whole_and_its_conversations_go_on(keys, start_gateway, sim, backend, desk):
+    sim.responder = lambda _: "Done."
+    await carry_on(await start_gateway(), keys, sim, backend, desk)
+
+
+@EVERY_FORMAT
+async def test_a_backup_is_restored_whole_and_its_conversations_go_on(folder, ops, start_gateway, sim, backend, desk):
+    assert "waiting for approval: 4 turns" in (await ops("restore", folder / "sqlite.backup", "--keep-approvals")).out
+
+    sim.responder = lambda _: "Done."
+    keys = json.loads((folder / "keys.json").read_text())["sqlite"]
+    await carry_on(await start_gateway(), keys, sim, backend, desk)
+
+
+async def carry_on(gateway, keys, sim, backend, desk):
+    ann = gateway.with_key(keys["chat"], "ann")
+    expect(await gateway.with_key(keys["revoked"]).get("/keys"), 401)
+    assert errors(await ann.settled(named("crashed"))) == ["outcome_unknown"]
+    await check_the_queues(gateway, ann, sim, desk)
+    assert backend.requests == []
+    await continue_each_api(ann, sim)
+
+    [approval] = await items(gateway, "/approvals")
+    assert errors(expect(await gateway.post(f"/approvals/{approval['id']}", {"approve": True}), 200)) == [None]
+    assert [it.path for it in backend.writes] == [*(f"/refund/{api}" for api in MODELS), "/waive/1"]
+    assert {it.headers["Authorization"] for it in backend.requests} == {f"Bearer {world.SHOP_TOKEN}"}
+    assert (await ann.turns(named("decided")))[1]["output"] == {"total": 3}
+    for conversation in await items(ann, "/conversations"):
+        for turn in await ann.turns(conversation):
+            expect(await gateway.get(f"/turns/{turn['turn_id']}/trace"), 200)
+        assert (await ann.chat(conversation_id=conversation["conversation_id"]))["status"] == "completed"
+    await check_the_registry(gateway, backend)
+
+
+async def check_the_queues(gateway, ann, sim, desk):
+    [first, crashed] = await items(gateway, "/escalations")
+    assert [it["arguments"] for it in (first, crashed)] == [{"order": "1"}, {"order": "3"}]
+    asked = len(sim.requests)
+    assert (await ann.chat(*world.PAYMENT))["escalations"][0]["id"] == first["id"]
+    assert len(sim.requests) == asked
+    sim.script(call("charge", "1"))
+    assert errors(await ann.chat("Pay again")) == ["outcome_unknown"]
+    await ann.chat(conversation_id="resolved")
+    assert b"Their note: Booked." in sim.requests[-1].raw
+
+    async def is_announced():
+        return first["id"] in {it.json["data"]["id"] for it in desk.requests}
+
+    await eventually(is_announced)
+
+
+async def continue_each_api(ann, sim):
+    for api in MODELS:
+        answered, waiting = await ann.turns(named(api))
+        assert (answered["message"], answered["reply"]) == ("Where is my Größe 9?", "It has shipped.")
+        assert errors(expect(await ann.decide(waiting), 200)) == [None]
+        assert sim.requests[-1].api == api
+        assert b"Then refund." in sim.requests[-1].raw
+
+
+async def check_the_registry(gateway, backend):
+    assert [key["name"] for key in await items(gateway, "/keys")] == ["web"]
+    imported = expect(await gateway.post("/backends/shop/import?dry_run=true", PETS), 200)
+    assert ([tool["name"] for tool in imported["tools"]], imported["skipped"]) == (["shop_list"], [])
+    assert (await gateway.post("/releases", {})).is_success
+    expect(await gateway.post("/tools/look/test", {"arguments": {"order": "1"}}), 200)
+    assert backend.requests[-1].headers["Authorization"] == f"Bearer {world.STAGED_TOKEN}"

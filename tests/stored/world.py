@@ -1,0 +1,42 @@
+"""What must be the same when a fixture is written and when it is opened, though ports and the date are not."""
+
+import socket
+from contextlib import contextmanager
+from unittest import mock
+from urllib.parse import urlsplit
+
+from tests.ops.steps import WEBHOOK_SECRET
+from tests.simulator.signing import Signer
+
+SHOP_URL = "http://shop.test"
+SHOP_TOKEN, STAGED_TOKEN = "the-live-token", "the-staged-token"
+SETTINGS = {
+    "ANTHROPIC_BASE_URL": "http://models.test",
+    "OPENAI_BASE_URL": "http://models.test/v1",
+    "ANTHROPIC_API_KEY": "the-model-key",
+    "OPENAI_API_KEY": "the-model-key",
+    "TOOLGATE_RETENTION_DAYS": "0",
+    "TOOLGATE_WEBHOOK_URL": "http://desk.test",
+    "TOOLGATE_WEBHOOK_SECRET": WEBHOOK_SECRET,
+}
+PAYMENT = ("Pay for order 1", {"Idempotency-Key": "payment"})
+
+
+class _LastingSigner(Signer):
+    def __init__(self):
+        self._key = b"the-signing-key"
+
+
+@contextmanager
+def standing_in(sim, shop, desk):
+    """Leads the stored addresses to these servers, and lets the simulator recognise the reasoning that it signed."""
+    sim.api_key, sim.signer = SETTINGS["ANTHROPIC_API_KEY"], _LastingSigner()
+    sim.require_reasoning_content = True
+    ports = {"models.test": urlsplit(sim.url).port, "shop.test": shop.port, "desk.test": desk.port}
+    look_up = socket.getaddrinfo
+
+    def on_loopback(host, port, *more, **options):
+        return look_up("127.0.0.1", port if host == "127.0.0.1" else ports[host], *more, **options)
+
+    with mock.patch("socket.getaddrinfo", on_loopback):
+        yield
