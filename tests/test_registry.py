@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from app.core.records import FORMAT_VERSION
+from app.core.store import Append
 from tests.harness.client import expect, problem
 from tests.simulator import Call
 
@@ -136,6 +138,37 @@ async def test_a_secret_stays_through_an_edit_but_does_not_follow_a_new_address(
     await shop.chat()
     assert backend.requests[0].target == f"/orders/1?key={SECRET}"
     assert backend.requests[0].headers["Authorization"] == f"Bearer {SECRET}"
+
+
+@pytest.mark.parametrize(
+    ("settings", "secret", "respelt"),
+    [
+        ({"type": "bearer"}, "token", {"type": "Bearer"}),
+        (
+            {"type": "oauth2", "token_url": "http://127.0.0.1:1/token", "client_id": "shop", "client_auth": "body"},
+            "client_secret",
+            {"type": "OAuth2", "client_auth": "BODY"},
+        ),
+    ],
+)
+async def test_a_secret_stays_when_fixed_words_come_in_another_case(gateway, settings, secret, respelt):
+    await gateway.put_backend("http://127.0.0.1:1", auth=settings | {secret: SECRET})
+    before = await gateway.get("/backends/shop")
+
+    after = await gateway.put("/backends/shop", before.json() | {"auth": settings | respelt})
+
+    expect(after, 200)
+    assert after.headers["ETag"] == before.headers["ETag"]
+
+
+async def test_a_replica_that_cannot_read_the_registry_is_not_ready(gateway):
+    expect(await gateway.get("/readyz"), 200)
+    store, newer = gateway.services.store, b"[%d,{}]" % (FORMAT_VERSION + 1)
+    await store.append("registry", Append(entries=[newer], after=(await store.read("registry")).head, head="newer"))
+
+    for _ in range(2):
+        problem(await gateway.get("/readyz"), 503, "newer_format")
+    expect(await gateway.get("/healthz"), 200)
 
 
 async def test_a_rotated_secret_is_used_at_once_on_every_replica_and_the_old_one_is_gone(

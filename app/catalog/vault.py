@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Literal
+from typing import Any, Literal
 
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 from pydantic import SecretStr
 
-from app.core.definitions.backend import BackendDefinition, mask_url
+from app.core.definitions.backend import BackendDefinition, mask_url, respell_auth
 from app.core.jsontext import JsonObject, dumps, loads
 from app.core.records import Codec
 from app.core.store import Store
@@ -36,6 +36,22 @@ def split_secrets(definition: BackendDefinition) -> tuple[JsonObject, JsonObject
 def join_secrets(public: JsonObject, secrets: JsonObject) -> JsonObject:
     parts = {part: public[part] | secrets[part] for part in PARTS_WITH_SECRETS if part in secrets}
     return public | secrets | parts
+
+
+def with_kept_secrets(fields: JsonObject, old: JsonObject, secrets: JsonObject) -> JsonObject:
+    """A secret that is left out stays, but only if it would go to the same place in the same way."""
+    url = fields.get("base_url")
+    if not isinstance(url, str) or mask_url(url) != old["base_url"]:
+        return fields
+    if isinstance(auth := fields.get("auth"), dict):
+        fields = fields | {"auth": respell_auth(auth)}
+    same = {part: _same_settings(fields.get(part), old.get(part)) for part in PARTS_WITH_SECRETS}
+    same["base_url"] = url == old["base_url"]
+    return join_secrets(fields, {part: value for part, value in secrets.items() if same[part]})
+
+
+def _same_settings(part: Any, old: JsonObject | None) -> bool:
+    return isinstance(part, dict) and old is not None and {**dict.fromkeys(old), **part} == old
 
 
 class Vault:

@@ -33,15 +33,12 @@ def as_config(bundle: JsonObject) -> JsonObject:
     return config
 
 
-def lost_links(config: JsonObject) -> list[str]:
-    """The API does not say which tools were imported, but the names of all that were start with their backend's."""
-    tools = config.get("tools", {})
+def lost_links(tools: list[JsonObject]) -> list[str]:
+    """A warning for each backend that has imported tools among these views."""
     return [
         f"The file does not record which tools of `{backend}` were imported. Applied to another gateway they count as "
         "written by hand, and an import will not update them. To keep that link, run the import there before `apply`."
-        for backend in sorted(
-            {tool["backend"] for name, tool in tools.items() if name.startswith(f"{tool['backend']}_")}
-        )
+        for backend in sorted({tool["backend"] for tool in tools if tool["imported"]})
     ]
 
 

@@ -132,6 +132,8 @@ class Tool(ToolDefinition):
 
     name: Name
     resolved: Resolved
+    imported: bool
+    """An import made it, and the next one updates it. Read-only: a PUT ignores it."""
     warnings: list[str] = Field(default_factory=list)
     staged: bool = False
 

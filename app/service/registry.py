@@ -10,9 +10,9 @@ from app.catalog.draft import Draft, naming
 from app.catalog.history import Edit, History, Version
 from app.catalog.lint.tools import warnings_for
 from app.catalog.pacing import Paced
-from app.catalog.vault import PARTS_WITH_SECRETS, join_secrets, split_secrets
+from app.catalog.vault import split_secrets, with_kept_secrets
 from app.core.definitions.agent import AgentDefinition
-from app.core.definitions.backend import MASK, BackendDefinition, mask_url
+from app.core.definitions.backend import MASK, BackendDefinition
 from app.core.definitions.base import Name, parse
 from app.core.definitions.tool import ToolDefinition
 from app.core.errors import Conflict, Invalid, NotFound, PreconditionFailed
@@ -27,7 +27,7 @@ Collection = Literal["backend", "tool", "agent"]
 COLLECTIONS: tuple[Collection, ...] = get_args(Collection)
 
 _NAME: TypeAdapter[str] = TypeAdapter(Name)
-_READ_ONLY = ("name", "resolved", "warnings", "staged")
+_READ_ONLY = ("name", "resolved", "imported", "warnings", "staged")
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +139,7 @@ class Registry:
         old = draft.get("backend", name)
         old_secrets = await self.catalog.vault.get(old.edit.secret) if old and old.edit.secret else None
         if old and old_secrets:
-            fields = _with_kept_secrets(fields, old.body, old_secrets)
+            fields = with_kept_secrets(fields, old.body, old_secrets)
         definition = parse(BackendDefinition, fields)
         if f"={MASK}" in definition.base_url:
             raise Invalid("base_url", "has changed, so it needs its secret again in place of the mask")
@@ -191,20 +191,6 @@ def take_name(kind: Collection, name: str | None, body: Any) -> tuple[str, JsonO
     return name, {field: value for field, value in fields.items() if field not in _READ_ONLY}
 
 
-def _with_kept_secrets(fields: JsonObject, old: JsonObject, secrets: JsonObject) -> JsonObject:
-    """A secret that is left out stays, but only if it would go to the same place in the same way."""
-    url = fields.get("base_url")
-    if not isinstance(url, str) or mask_url(url) != old["base_url"]:
-        return fields
-    same = {part: _same_settings(fields.get(part), old.get(part)) for part in PARTS_WITH_SECRETS}
-    same["base_url"] = url == old["base_url"]
-    return join_secrets(fields, {part: value for part, value in secrets.items() if same[part]})
-
-
-def _same_settings(part: Any, old: JsonObject | None) -> bool:
-    return isinstance(part, dict) and old is not None and {**dict.fromkeys(old), **part} == old
-
-
 def check_match(etag: str | None, if_match: str | None) -> None:
     if if_match is not None:
         wanted = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
@@ -217,4 +203,5 @@ def _view(version: Version) -> JsonObject:
     if version.edit.kind == "tool":
         definition = ToolDefinition.model_validate(version.body)
         view["resolved"] = {"effect": definition.resolved_effect, "approval": definition.approver or "none"}
+        view["imported"] = bool(version.edit.imported)
     return view

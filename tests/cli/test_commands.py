@@ -174,10 +174,13 @@ async def test_an_import_without_a_document_asks_an_mcp_server(toolgate, gateway
 
 
 async def test_an_export_says_how_imported_tools_keep_their_link(toolgate, shop, start_gateway, write):
+    await shop.put_tool("shop_written_by_hand", "GET", "/")
     assert (await toolgate("export")).err == ""
     importing = ["import", "pets", write("pets.json", DOCUMENT), "--base-url", "http://pets.test"]
     await toolgate(*importing)
     await shop.define("/tools/pets_add", expect(await shop.get("/tools/pets_add"), 200) | {"approval": "operator"})
+    imported = {tool["name"]: tool["imported"] for tool in expect(await shop.get("/tools"), 200)["items"]}
+    assert (imported["pets_add"], imported["shop_written_by_hand"]) == (True, False)
     assert "run the import there before `apply`" in (await toolgate("export", "all.yaml")).err
 
     other = await start_gateway(TOOLGATE_REDIS_URL=None)

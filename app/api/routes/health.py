@@ -19,9 +19,10 @@ async def check_health() -> dict[str, str]:
 
 @router.get("/readyz", response_model=Health)
 async def check_readiness(gateway: Gateway) -> dict[str, str]:
-    """The store answers, and the replica is not draining."""
+    """The store answers, the registry can be read, and the replica is not draining."""
     gateway.workers.require_accepting()
     await gateway.store.ping()
+    await gateway.catalog.sync()
     return {"status": "ok"}
 
 

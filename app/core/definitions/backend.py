@@ -1,13 +1,14 @@
 """A team's HTTP service or MCP server, and how the gateway signs in to it."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
 from app.core.definitions.base import Input
 from app.core.definitions.tls import Tls
+from app.core.definitions.words import respell
 from app.core.jsontext import JsonObject
 
 BackendKind = Literal["http", "mcp"]
@@ -104,7 +105,15 @@ class OAuth2Auth(Input):
     """Where the token endpoint wants the id and secret. Default: `basic`."""
 
 
-Auth = Annotated[BearerAuth | HeaderAuth | BasicAuth | OAuth2Auth | UserJwtAuth, Field(discriminator="type")]
+_AnyAuth = BearerAuth | HeaderAuth | BasicAuth | OAuth2Auth | UserJwtAuth
+Auth = Annotated[_AnyAuth, Field(discriminator="type")]
+
+
+def respell_auth(auth: JsonObject) -> JsonObject:
+    """With its fixed words as they are stored. Unlike parsing, this needs no secret."""
+    for model in get_args(_AnyAuth):
+        auth = respell(model, auth)
+    return auth
 
 
 class BackendDefinition(Input):
