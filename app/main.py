@@ -17,12 +17,13 @@ from app.catalog.catalog import Catalog
 from app.catalog.search.finder import ToolFinder
 from app.catalog.vault import Vault
 from app.core.definitions.endpoint import EndpointDefinition
+from app.core.tasks import in_background
 from app.providers.gateway import ModelGateway
 from app.service import recovery, webhooks
 from app.service.admission import Admission
 from app.service.approvals import ApprovalQueue, Approvals
 from app.service.authentication import Authenticator
-from app.service.chores import every, in_background
+from app.service.chores import every
 from app.service.conversations import Conversations
 from app.service.erasure import Erasure
 from app.service.escalations import Escalations

@@ -1,9 +1,8 @@
 """Background work that must outlast any one failure."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
-from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 
 from app.core.errors import Unavailable
 from app.telemetry.logs import log
@@ -30,14 +29,3 @@ async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[R]]) -> lis
         if isinstance(result, BaseException):
             raise result
     return results  # type: ignore[return-value]
-
-
-@asynccontextmanager
-async def in_background(*chores: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    tasks = [asyncio.create_task(chore) for chore in chores]
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)

@@ -20,6 +20,7 @@ from app.core.jsontext import JsonObject
 from app.core.paging import Listing, page_of_index
 from app.core.principal import Principal
 from app.core.store import Store
+from app.core.tasks import batches
 from app.core.views import timestamp
 
 _TITLE_CHARACTERS = 100
@@ -98,8 +99,7 @@ class Conversations:
     async def of_user(self, user: str) -> AsyncIterator[list[TurnStarted]]:
         """In batches, the first entry of each of the user's conversations, listed or not."""
         async for batch in self.store.scan("journal", _shelf(user)):
-            for start in range(0, len(batch), _READ_AT_ONCE):
-                part = batch[start : start + _READ_AT_ONCE]
+            for part in batches(batch, _READ_AT_ONCE):
                 firsts = await asyncio.gather(*(self._first_entry(journal.name) for journal in part))
                 yield [first for first in firsts if first and first.caller.user == user]
 

@@ -14,6 +14,7 @@ from app.core.entries import Entry, Problem, TurnStarted
 from app.core.errors import GatewayError, StoreUnavailable, Unavailable
 from app.core.ids import journal_of
 from app.core.store import Store
+from app.core.tasks import batches
 from app.core.views import TurnView
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics
@@ -166,8 +167,8 @@ class Workers:
         cutoff = time.monotonic() - 2 * self.renewal_seconds
         stale = [job.run for job in self.jobs.values() if job.run.leased_at <= cutoff]
         # In slices, so that thousands of renewals never hold up the event loop together.
-        for start in range(0, len(stale), 500):
-            await asyncio.gather(*map(_renew, stale[start : start + 500]))
+        for part in batches(stale, 500):
+            await asyncio.gather(*map(_renew, part))
 
     async def hear_signals(self) -> None:
         async for message in self._store.signals():

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import get_args
 
@@ -16,6 +15,7 @@ from app.core.errors import Conflict
 from app.core.ids import random_id
 from app.core.records import Codec
 from app.core.store import Append, Kind, Store
+from app.core.tasks import batches
 from app.service.backups.closing import Closer
 from app.service.backups.format import Counter, Document, Index, Journal, Record, reading
 from app.service.chores import for_each
@@ -37,8 +37,8 @@ async def restore(store: Store, closer: Closer, path: Path, *, keep_approvals: b
         _refuse_if_newer(record)
     if not await is_empty(store):
         raise Conflict("The store is not empty, and a backup is restored only into an empty one.")
-    restorer, records = _Restorer(store), reading(path)
-    while batch := list(islice(records, _AT_ONCE)):
+    restorer = _Restorer(store)
+    for batch in batches(reading(path), _AT_ONCE):
         # A scan can give a counter twice, and two additions at once would double it.
         for counter in (record for record in batch if isinstance(record, Counter)):
             await restorer.write(counter)
@@ -85,8 +85,7 @@ class _Restorer:
                 else:
                     self.unfinished[name] = record
             case Index(name=name, members=members):
-                for start in range(0, len(members), _AT_ONCE):
-                    part = members[start : start + _AT_ONCE]
+                for part in batches(members, _AT_ONCE):
                     await asyncio.gather(*(self._store.index_add(name, *member, ttl=ttl) for member in part))
             case Document(name=name, value=value):
                 await self._store.put(name, value, ttl=ttl)

@@ -8,6 +8,7 @@ from pathlib import Path
 from app.catalog.catalog import JOURNAL as REGISTRY
 from app.catalog.vault import SECRETS
 from app.core.store import PARTLY_READ, Kind, Position, Store, Stored, read_since
+from app.core.tasks import batches
 from app.service.backups.format import Counter, Document, Index, Journal, Record, writing
 
 _AT_ONCE = 32
@@ -42,10 +43,8 @@ async def _registry(store: Store) -> list[Record]:
 async def _records(store: Store, kind: Kind, prefix: str = "") -> AsyncIterator[Record]:
     async for batch in store.scan(kind, prefix):
         now = time.time()
-        for start in range(0, len(batch), _AT_ONCE):
-            for records in await asyncio.gather(
-                *(_read(store, kind, it, now) for it in batch[start : start + _AT_ONCE])
-            ):
+        for part in batches(batch, _AT_ONCE):
+            for records in await asyncio.gather(*(_read(store, kind, it, now) for it in part)):
                 for record in records:
                     yield record
 

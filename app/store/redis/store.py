@@ -9,7 +9,7 @@ from math import ceil
 from typing import Any, Literal
 
 from app.core.store import Append, Document, Kind, Page, Receipt, Store, Stored
-from app.store.background import running
+from app.core.tasks import in_background
 from app.store.failures import Failures
 from app.store.listeners import Listeners
 from app.store.redis import keys, scripts
@@ -32,9 +32,9 @@ async def open_redis(url: str, metrics: Metrics) -> AsyncIterator[Store]:
     topology = Topology(target, links)
     async with (
         aclosing(links),
-        running(topology.follow()),
-        running(subscribe(target, topology, listeners)),
-        running(warn_on_first_contact(links, topology)),
+        in_background(topology.follow()),
+        in_background(subscribe(target, topology, listeners)),
+        in_background(warn_on_first_contact(links, topology)),
     ):
         yield RedisStore(Client(links, topology, Failures(metrics)), listeners, keys.channel(target.database))
 

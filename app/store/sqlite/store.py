@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from app.core.errors import StoreUnavailable
 from app.core.store import Append, Document, Kind, Page, Receipt, Store, Stored
-from app.store.background import running
+from app.core.tasks import in_background
 from app.store.failures import Failures
 from app.store.listeners import Listeners
 from app.store.sqlite import expiry, journals, scanning, values
@@ -27,7 +27,7 @@ T = TypeVar("T")
 @asynccontextmanager
 async def open_sqlite(data_dir: Path, metrics: Metrics) -> AsyncIterator[Store]:
     with open_database(data_dir) as database:
-        async with aclosing(Committer(database, Failures(metrics))) as committer, running(_sweep(committer)):
+        async with aclosing(Committer(database, Failures(metrics))) as committer, in_background(_sweep(committer)):
             yield SqliteStore(committer)
 
 
