@@ -52,7 +52,7 @@ class BodyWriter:
         self._replays_reasoning = replays_reasoning
 
     def write(self, request: ModelRequest, output_cap: int, extras: Extras) -> Written:
-        api, profile, survey = self._api, self._profile, Survey.of(request.transcript)
+        api, profile, survey = self._api, self._profile, Survey.of(request.transcript, self._api, self._tag)
         extras.used.clear()
         layout = self._layout(request, survey, extras)
         prefix, history = self._encoded(layout, request.transcript, survey)
@@ -88,7 +88,8 @@ class BodyWriter:
             if profile.binds_reasoning:
                 reasoning_from = max(reasoning_from, survey.after_last_load)
         withheld = self._withheld(survey, extras) if survey.attached else frozenset()
-        is_marked = profile.takes_cache_markers and extras.use("markers")
+        # Writing to the cache costs extra, which a request that nothing will extend never earns back.
+        is_marked = bool(request.cache_key) and profile.takes_cache_markers and extras.use("markers")
         server_tools = self._server_tools(prompt, survey) if prompt.server_tools else ()
         return _Layout(prompt, server_tools, is_marked, listed, reasoning_from, withheld)
 

@@ -30,22 +30,25 @@ _decode_circumstances = msgspec.json.Decoder(Circumstances).decode
 class Survey:
     """What a transcript holds that decides how it is written."""
 
-    __slots__ = ("_count", "after_last_load", "attached", "is_latest_attached", "loaded")
+    __slots__ = ("_count", "_held", "after_last_load", "attached", "is_latest_attached", "loaded")
 
     def __init__(self) -> None:
         self._count = 0
+        self._held: list[ToolOffer] = []
+        """Loaded while a call of the provider's own is open. It goes on only if the tools are the same."""
         self.loaded: dict[str, ToolOffer] = {}
         self.after_last_load = 0
         self.attached: set[Need] = set()
         self.is_latest_attached = False
 
     @classmethod
-    def of(cls, transcript: Transcript) -> "Survey":
-        survey: Survey = transcript.encoded.get("survey") or transcript.encoded.setdefault("survey", cls())
+    def of(cls, transcript: Transcript, api: ModelApi, tag: str) -> "Survey":
+        survey: Survey = transcript.encoded.get(tag) or transcript.encoded.setdefault(tag, cls())
         for count, item in enumerate(transcript.items[survey._count :], survey._count + 1):
-            if item.loaded:
-                survey.loaded |= {tool.name: tool for tool in item.loaded}
-                survey.after_last_load = count
+            survey._held += item.loaded
+            if survey._held and not (type(item) is Step and is_own(item, tag) and api.awaits_server(item.reply)):
+                survey.loaded |= {tool.name: tool for tool in survey._held}
+                survey._held, survey.after_last_load = [], count
             if type(item) is UserMessage and (item.attachments or survey.is_latest_attached):
                 survey.is_latest_attached = bool(item.attachments)
                 survey.attached.update(_need(attachment.media_type) for attachment in item.attachments)
@@ -88,7 +91,11 @@ class History:
 
     def unsaid(self, instruction: str) -> str:
         """`instruction`, if this turn has not had it yet and the provider takes words at this point."""
-        return "" if instruction == self._instruction or self._ends_with_reply or self._awaits_server else instruction
+        return instruction if instruction != self._instruction and self._takes_more else ""
+
+    @property
+    def _takes_more(self) -> bool:
+        return not (self._ends_with_reply or self._awaits_server)
 
     def pieces(self, instruction: str) -> list[bytes]:
         pieces = self._pieces.copy()
@@ -98,7 +105,7 @@ class History:
     def _lead_to_reply(self, pieces: list[bytes], instruction: str) -> None:
         if instruction:
             pieces[-1] = self._api.with_instruction(pieces[-1], instruction)
-        if self._additions and not self._ends_with_reply:
+        if self._additions and self._takes_more:
             pieces.append(self._api.addition(self._additions))
 
     def _with_files(self, message: UserMessage) -> bytes:
@@ -113,19 +120,18 @@ class History:
     def _add_step(self, step: Step, index: int) -> None:
         reply, is_native = step.reply, is_own(step, self._tag)
         added = self._own(step, index, is_abandoned=False) if is_native else self._foreign(step)
+        if added:
+            if self._additions or len(reply.origin) > len(self._tag):
+                self._restore_circumstances(reply.origin)
+            self._pieces += added
+            self._ends_with_reply = len(added) == 1
         self._awaits_server = is_native and self._api.awaits_server(reply)
-        if not added:
-            return
-        if self._additions or len(reply.origin) > len(self._tag):
-            self._restore_circumstances(reply.origin)
-        self._pieces += added
-        self._ends_with_reply = len(added) == 1
 
     def _restore_circumstances(self, origin: str) -> None:
         encoded = origin[len(self._tag) :] if origin.startswith(self._tag) else ""
         circumstances = _decode_circumstances(encoded or "{}")
         self._lead_to_reply(self._pieces, circumstances.instruction if self._pieces else "")
-        if not self._ends_with_reply:
+        if self._takes_more:
             self._additions = []
         self._instruction = circumstances.instruction or self._instruction
         self.container = circumstances.container or self.container

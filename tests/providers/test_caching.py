@@ -49,6 +49,14 @@ async def test_compatible_server_gets_no_cache_fields(talk, model):
     assert b"cache" not in talk.sim.requests[0].raw
 
 
+@pytest.mark.parametrize("model", [CLAUDE, GPT, "chat:gpt-6.2-sol"])
+async def test_one_off_request_pays_for_no_cache_write(model):
+    async with open_talk(vendor="anthropic" if model == CLAUDE else "openai") as talk:
+        await talk.step(model, "Hi.", prompt=LONG, cache_key="")
+        await talk.step(model, "Hi.", prompt=LONG)
+    assert [b"cache" in seen.raw for seen in talk.sim.requests] == [False, True]
+
+
 async def test_server_that_refuses_markers_is_spared_them(talk):
     await talk.step("anthropic", Fail(400, message="cache_control: Extra inputs are not permitted"), "Hi.")
     await talk.goes_on("anthropic")

@@ -39,6 +39,23 @@ async def test_unfinished_server_call_is_continued_with_nothing_added(talk, call
     assert talk.extensions == [True, True]
 
 
+@pytest.mark.parametrize("model", [CLAUDE, "anthropic:claude-sonnet-5"], ids=["appended", "listed"])
+@pytest.mark.parametrize("takes_additions", [True, False])
+@pytest.mark.parametrize("closing", [[Call("lookup")], ["Found it."]], ids=["call", "answer"])
+async def test_tool_loaded_beside_an_unfinished_server_call_waits_for_its_end(talk, model, takes_additions, closing):
+    talk.sim.tool_additions = takes_additions
+    searching = Reply(Thinking("hm"), ServerCall(is_finished=False), Call("lookup"))
+    await talk.step(model, searching, prompt=BOTH, loads=[ToolOffer("refund", "Does it.", LOOKUP.schema)])
+    await talk.step(model, searching, prompt=BOTH)
+    await talk.step(model, Reply(Thinking("so"), *closing), prompt=BOTH)
+    assert (talk.sim.refusals, talk.extensions) == ([], [True, True])
+    await talk.step(model, Call("refund"), prompt=BOTH)
+    if model == CLAUDE and not takes_additions:
+        assert "system" in talk.sim.refusals.pop()[1]
+    assert ["refund" in seen.tools for seen in talk.sim.requests] == [False, False, False, True]
+    assert await talk.is_written_alike_afresh(model, prompt=BOTH)
+
+
 async def test_container_is_passed_back_to_its_own_endpoint(talk, stream):
     await talk.step(CLAUDE, Reply(ServerCall("code_execution"), "Four."), prompt=BOTH, stream=stream)
     for model in (CLAUDE, CLAUDE, f"other-{CLAUDE}"):

@@ -84,7 +84,7 @@ class Asker:
     async def ask(self, models, *, transcript=None, prompt=PROMPT, progress=None, **options):
         """`models` are separated by spaces, and an endpoint's name alone stands for some model of it."""
         self.progress = progress or Progress()
-        options.setdefault("deadline", time.time() + 60)
+        options = {"deadline": time.time() + 60, "cache_key": "shared"} | options
         names = [model if ":" in model else f"{model}:some-model" for model in models.split()]
         request = ModelRequest(models=names, prompt=prompt, transcript=transcript or conversation(), **options)
         reply = await self.models.ask(request, self.progress)
@@ -158,12 +158,12 @@ class Talk(Asker):
     def extensions(self):
         return [later.extends(earlier) for earlier, later in pairwise(self.sim.requests)]
 
-    async def is_written_alike_afresh(self, model):
+    async def is_written_alike_afresh(self, model, **options):
         """Whether a replica that has encoded nothing yet would send the same bytes."""
         self.sim.script("Fine.", "Fine.")
-        await self.ask(model, transcript=self.transcript)
+        await self.ask(model, transcript=self.transcript, **options)
         self.transcript.encoded.clear()
-        await self.ask(model, transcript=self.transcript)
+        await self.ask(model, transcript=self.transcript, **options)
         return self.sim.requests[-1].raw == self.sim.requests[-2].raw
 
     async def sim_accepts(self, path, body):

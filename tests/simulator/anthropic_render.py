@@ -86,6 +86,8 @@ def _blocks(request, reply, sim):
         yield part, (block := _block(part, signatures))
         if isinstance(part, ServerCall) and part.is_finished:
             yield None, _server_result(block)
+        elif isinstance(part, ServerCall):
+            sim.tools_of_server_calls[block["id"]] = list(request.tools)
 
 
 def _server_result(call):

@@ -52,6 +52,7 @@ def check(request, sim):
     tools = [(f"tools.{index}", tool) for index, tool in enumerate(body.get("tools", ()))]
     tools += _added_tools(request, turns, model, sim)
     strict.check_anthropic(_tools(request, tools) + _output(request), model.standard_keywords_only)
+    _open_server_calls(request, turns, sim)
     _container(request, sim)
     _thinking(request, model)
     _tool_choice(request, model)
@@ -85,6 +86,21 @@ def _added_tools(request, turns, model, sim):
             fields(block["tool"], f"{where}.tool", {"type": str, "definition": dict})
             one_of(block["tool"]["type"], f"{where}.tool.type", ("tool_definition",))
             yield f"{where}.tool.definition", block["tool"]["definition"]
+
+
+def _open_server_calls(request, turns, sim):
+    """A reply that left a server call open is continued with its client's results alone, and with the same tools."""
+    last = max((place for place, turn in enumerate(turns) if turn.role == "assistant"), default=None)
+    if last is None:
+        return
+    blocks = [block for _, block in turns[last].blocks]
+    closed = {block.get("tool_use_id") for block in blocks}
+    for call in (block for block in blocks if block["type"] == "server_tool_use" and block["id"] not in closed):
+        said = f"`{call['name']}` tool use with id `{call['id']}` is unfinished"
+        for where, block in (entry for turn in turns[last + 1 :] for entry in turn.blocks):
+            need(block["type"] == "tool_result", f"{where}: {said}, so only `tool_result` blocks may follow it.")
+        tools = list(request.tools)
+        need(sim.tools_of_server_calls.get(call["id"], tools) == tools, f"tools: {said}, so they must not change.")
 
 
 def _container(request, sim):

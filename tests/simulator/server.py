@@ -66,6 +66,7 @@ class Simulator:
         self.paused = set()  # conversations that may end with an assistant turn
         self.stored = set()  # ids of Responses items made without `store: false`
         self.namespaced = set()  # ids of calls that must come back with their namespace
+        self.tools_of_server_calls = {}  # by id, the tools that were declared when each was left open
         self.containers = set()  # ids of code containers that have not expired
         self._answering = set()
         self._changed = asyncio.Event()
