@@ -1,9 +1,10 @@
 """From a bearer credential to who is calling."""
 
 import time
+from operator import itemgetter
 
 import jwt
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from app.catalog.catalog import Catalog
 from app.core.errors import Forbidden, Unauthenticated
@@ -14,6 +15,7 @@ from app.service.tokens import TOKEN_TYPE, BrowserTokens
 
 MAX_TOKEN_CHARACTERS = 16_384
 _TRUSTED_SECONDS = 60
+_TRUSTED_CHARACTERS = 4 * 2**20
 _REASONS = {
     jwt.ExpiredSignatureError: "has expired",
     jwt.ImmatureSignatureError: "is not valid yet",
@@ -29,7 +31,10 @@ class Authenticator:
         self._keys = keys
         self._tokens = tokens
         self._issuer = issuer
-        self._verified: LRUCache[str, tuple[Principal, float]] = LRUCache(10_000)
+        self._verified: TTLCache[str, tuple[Principal, float, int]] = TTLCache(
+            _TRUSTED_CHARACTERS, _TRUSTED_SECONDS, getsizeof=itemgetter(2)
+        )
+        """By token: whom it stands for, when it expires, and its length, which bounds its claims."""
 
     async def authenticate(self, credential: str, user: str | None) -> Principal:
         """Also brings the registry up to date, so a revocation or any other change holds from the next request."""
@@ -59,5 +64,5 @@ class Authenticator:
                 raise Unauthenticated("This gateway accepts no issuer's JWTs; see TOOLGATE_JWT_ISSUER.")
         except (jwt.PyJWTError, ValueError) as error:
             raise Unauthenticated(f"The token {_REASONS.get(type(error), 'is not valid')}.") from None
-        self._verified[token] = principal, min(expires_at, time.time() + _TRUSTED_SECONDS)
+        self._verified[token] = principal, expires_at, len(token)
         return principal
