@@ -135,11 +135,13 @@ async def test_an_operator_decides_and_resolves_and_the_playground_follows(shop,
     await console.link("Resolved").click()
     await console.shows(re.compile(r"Not applied\s+Not in the ledger"))
 
+    await console.page.clock.install()
     await console.sign_in(shop)
     await console.say("Refund 8")
     await console.shows("waits for an operator")
     [waiting] = (await shop.get("/approvals")).json()["items"]
     await shop.post(f"/approvals/{waiting['id']}", {"approve": True})
+    await console.page.clock.fast_forward(2000)
     await console.shows("Refunded.")
     assert [request.path for request in backend.requests] == ["/refunds/7", "/refunds/8"]
 
@@ -215,6 +217,14 @@ async def test_each_role_sees_only_its_pages(shop, sim, console):
     menu = console.page.get_by_role("navigation").get_by_role("link")
     await expect(menu).to_have_text(["Tools", "Backends", "Releases"])
     await console.link("Releases").click()
+    await console.row("Created tool get_order").click()
+    await console.button("Roll back to this release").click()
+    await console.button("Roll back").wait_for()
+    await shop.put_tool("meanwhile")
+    await console.button("Roll back").click()
+    await console.button("Reload").click()
+    await console.shows("Created tool meanwhile")
+    assert (await shop.get("/tools/meanwhile")).status_code == 200
     await console.row("Created tool get_order").click()
     await console.button("Roll back to this release").click()
     await console.confirm("Roll back")

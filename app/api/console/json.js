@@ -1,13 +1,16 @@
 // JSON that a person can trust: what is shown or sent back is what was there.
 
-const UNSEEN = /[\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}\x7f-\x9f]/gu;
+// All that draws nothing, or passes for a plain space. U+2800 is blank Braille.
+const UNSEEN = /(?![ \n])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/gu;
 
 /** Keeps the digits of an integer that a double would round, such as a long order id. */
 export function parseJson(text) {
   if (!/\d{16}/.test(text)) return JSON.parse(text);
-  return JSON.parse(text, (_, value, context) =>
-    !Number.isSafeInteger(value) && /^-?\d+$/.test(context?.source) ? JSON.rawJSON(context.source) : value,
-  );
+  return JSON.parse(text, (_, value, context) => {
+    if (!Number.isInteger(value) || Number.isSafeInteger(value)) return value;
+    if (!JSON.rawJSON) throw new Error("This browser would round a long number here. Use a newer one.");
+    return JSON.rawJSON(context.source);
+  });
 }
 
 /** Spells out the characters that are invisible, or that reorder their neighbours. */

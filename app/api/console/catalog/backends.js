@@ -47,14 +47,17 @@ export async function backendPage(visit) {
   return editorPage(stored, {
     about: body ? `An ${KINDS[body.kind]}.` : "Its tools can reach this address, and no other.",
     groups: groups(Boolean(name)),
-    // Some services take a key as the user name, with no password.
     complete: (edited) =>
-      edited.auth?.type === "basic" && body?.auth?.type !== "basic"
-        ? { ...edited, auth: { password: "", ...edited.auth } }
-        : edited,
+      edited.auth?.type === "basic" ? { ...edited, auth: basic(edited.auth, body?.auth) } : edited,
     warnings: visit.handed.warnings,
     side: card("Tools", toolsOf(name, isStaged)),
   });
+}
+
+/** Some services take a key as the user name alone, and some as the password alone. */
+function basic(auth, stored) {
+  if (auth.password) return { username: "", ...auth };
+  return stored?.type === "basic" ? auth : { password: "", ...auth };
 }
 
 function toolsOf(name, isStaged) {

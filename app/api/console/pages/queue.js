@@ -65,13 +65,21 @@ function entry(item, { state, text, about, actions }) {
   );
 }
 
+/** An error that holds a turn came after the decision took effect, so it must not look like a failure to decide. */
+function failedTurn(error) {
+  if (error.turn) return error.turn;
+  error.remedy = button("Refresh the queue", refresh);
+  throw error;
+}
+
 function approval(item) {
   function decide(approve) {
     const verb = approve ? "Approve" : "Refuse";
     async function run({ reason }) {
-      const turn = await post(path`approvals/${item.id}`, { approve, reason });
+      const turn = await post(path`approvals/${item.id}`, { approve, reason }).catch(failedTurn);
       const error = approve && turn.tool_calls.find((call) => call.id === item.call_id)?.error;
-      toast(`${verb}d ${item.tool}.${error ? ` The call ended as ${error}.` : ""}`);
+      const after = [error && `The call ended as ${error}.`, turn.status === "failed" && "The turn then failed."];
+      toast([`${verb}d ${item.tool}.`, ...after].filter(Boolean).join(" "));
       refresh();
     }
     ask({

@@ -1,6 +1,6 @@
 // What is staged, what was published, and the way back.
 
-import { call, get, getVersion, path, post } from "../api.js";
+import { Problem, call, get, getVersion, path, post } from "../api.js";
 import { navigate, refresh } from "../navigation.js";
 import { changeList } from "../ui/changes.js";
 import { ask } from "../ui/dialog.js";
@@ -111,8 +111,18 @@ function refusal(error) {
 
 async function confirmRollback({ number }, part) {
   const address = `releases/${number}/activate`;
-  const { changes } = await post(address, {}, { query: { ...part, dry_run: true } });
-  const run = (body) => post(address, body, { query: part }).then(() => done(`Rolled back to release #${number}.`));
+  const preview = async () => (await post(address, {}, { query: { ...part, dry_run: true } })).changes;
+  const changes = await preview();
+  async function run(body) {
+    // The dialog may have been open for long, and a rollback also undoes what was published meanwhile.
+    if (JSON.stringify(await preview()) !== JSON.stringify(changes)) {
+      const detail = "Something was published after this preview, so nothing was rolled back.";
+      const remedy = button("Reload", refresh);
+      throw Object.assign(new Problem({ detail }), { remedy });
+    }
+    await post(address, body, { query: part });
+    done(`Rolled back to release #${number}.`);
+  }
   ask({
     title: `Roll ${part.backend ?? "everything"} back to release #${number}?`,
     body: changes.length

@@ -13,7 +13,7 @@ const isBlank = (value) => value?.constructor === Object && Object.keys(value).l
 const TYPES = {
   text: { control: line("text"), read: (text) => text.trim() },
   secret: { control: line("password") },
-  number: { control: line("text"), read: (text) => (Number.isFinite(Number(text)) ? Number(text) : text) },
+  number: { control: line("text"), write: showJson, read: readNumber },
   list: { control: line("text"), write: (items) => items.join(", "), read: splitList },
   lines: { control: area },
   code: { control: area },
@@ -22,6 +22,11 @@ const TYPES = {
   flag: { control: line("checkbox") },
   file: { control: line("file") },
 };
+
+/** The API says what is wrong with text that is no number. */
+function readNumber(text) {
+  return Number.isFinite(Number(text)) ? Number(text) : text;
+}
 
 function splitList(text) {
   return text.split(",").flatMap((item) => item.trim() || []);
@@ -32,7 +37,7 @@ function option(choice) {
   return h("option", { value }, text);
 }
 
-/** `spec` is `{path, label, type, hint, example, options, rows, half}`. An empty control reads as undefined. */
+/** `spec` is `{path, label, type, hint, example, options, rows, half}`. An emptied control reads as undefined. */
 export function field(spec, value) {
   const { type = "text" } = spec;
   const { control: build, write = String, read = String } = TYPES[type];
@@ -44,6 +49,7 @@ export function field(spec, value) {
   control.setAttribute("aria-describedby", `${error.id} ${hint.id}`);
   if (type === "flag") control.checked = Boolean(value);
   else if (value !== undefined && value !== null) control.value = write(value);
+  const untouched = value === undefined || value === null ? null : control.value;
 
   return {
     spec,
@@ -52,6 +58,8 @@ export function field(spec, value) {
     read() {
       if (type === "flag") return control.checked;
       if (type === "file") return control.files[0];
+      // A control cannot hold every value: it drops line breaks, and shows "" as it shows nothing.
+      if (control.value === untouched) return value;
       try {
         return control.value.trim() ? read(control.value) : undefined;
       } catch (cause) {
