@@ -92,8 +92,19 @@ groups:
         annotations:
           summary: "Open escalations: {{ $value }}."
 
+      # Only a request can close a breaker, so one whose target is idle or deleted stays open, and harms nobody.
       - alert: ToolgateBreakerOpen
-        expr: max by (installation, kind, target) (toolgate_breaker_open) == 1
+        expr: |
+          max by (installation, kind, target) (toolgate_breaker_open{kind="tool"}) == 1
+          and on (installation, target) label_replace(
+            toolgate:counted:last10m{counter="tool_calls", outcome=~"unavailable|timeout|outcome_unknown"} > 0,
+            "target", "$1", "backend", "(.+)"
+          )
+          or
+          max by (installation, kind, target) (toolgate_breaker_open{kind="model"}) == 1
+          and on (installation, target) label_replace(
+            toolgate:counted:last10m{counter="model_requests"} > 0, "target", "$1", "provider", "(.+)"
+          )
         for: 2m
         labels: {severity: warning}
         annotations:

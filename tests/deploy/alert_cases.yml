@@ -181,11 +181,20 @@ tests:
           - exp_labels: {severity: warning, installation: shop}
             exp_annotations: {summary: "Open escalations: 3."}
 
-  - name: a breaker stays open
+  - name: an open breaker alerts only while requests to its target fail
     interval: 1m
     input_series:
+      - *process
       - series: toolgate_breaker_open{job="toolgate", installation="shop", instance="a", kind="tool", target="shop"}
-        values: 1 0 1x10
+        values: 1 0 1x30
+      - series: toolgate_tool_calls_total{job="toolgate", installation="shop", instance="a", backend="shop", tool="get_order", outcome="unavailable"}
+        values: 8+1x5 13x30
+      - series: toolgate_breaker_open{job="toolgate", installation="shop", instance="a", kind="model", target="openai"}
+        values: 1 0 1x30
+      - series: toolgate_model_requests_total{job="toolgate", installation="shop", instance="a", provider="openai", model="m", outcome="timeout"}
+        values: 8+1x5 13x30
+      - series: toolgate_breaker_open{job="toolgate", installation="shop", instance="a", kind="tool", target="deleted"}
+        values: 1x32
     alert_rule_test:
       - {eval_time: 3m, alertname: ToolgateBreakerOpen}
       - eval_time: 5m
@@ -193,6 +202,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, installation: shop, kind: tool, target: shop}
             exp_annotations: {summary: "Requests to shop are held back, because it keeps failing."}
+          - exp_labels: {severity: warning, installation: shop, kind: model, target: openai}
+            exp_annotations: {summary: "Requests to openai are held back, because it keeps failing."}
+      - {eval_time: 17m, alertname: ToolgateBreakerOpen}
 
   - name: a replica refuses a turn
     interval: 1m

@@ -43,6 +43,7 @@ async def test_every_query_has_data_from_two_replicas_under_load(program, start_
         backend.on("/orders/down", respond({}, 503))
         await asyncio.gather(*(first.chat("down") for _ in range(3)))
 
+        await prometheus.shows("Replicas", 2)  # Load before the first scrape would only cost CPU.
         empty = {query: title for title, some in queries().items() for query in some}
         with suppress(TimeoutError):
             async with asyncio.timeout(40):
@@ -52,7 +53,6 @@ async def test_every_query_has_data_from_two_replicas_under_load(program, start_
                         if (values := await prometheus.values(query)) and all(map(math.isfinite, values)):
                             del empty[query]
         assert list(empty.values()) == []
-        await prometheus.shows("Replicas", 2)
         await prometheus.shows("Failed turns", 1)
         await prometheus.shows("Prompt cache hits", 0.6)
 
