@@ -35,6 +35,9 @@ services:
     <<: *toolgate
     deploy:
       replicas: ${STACK_REPLICAS:-2}
+    # Any other setting, and the ${VAR} secrets of the config file. What is named below wins.
+    env_file:
+      - {path: .env, required: false}
     environment:
       TOOLGATE_REDIS_URL: redis://:${STACK_REDIS_PASSWORD:?run scripts/compose}@redis:6379
       TOOLGATE_ADMIN_KEY: ${STACK_ADMIN_KEY:?run scripts/compose}
@@ -122,7 +125,9 @@ services:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/toolgate.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
     volumes:
-      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      # One by one: Grafana logs an error for each of the image's other provisioning folders that is hidden.
+      - ./deploy/grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./deploy/grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
       - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
 

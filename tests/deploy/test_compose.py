@@ -85,11 +85,22 @@ def test_the_scripted_model_is_used_only_when_asked_for(clone):
     assert "scripts/compose --scripted up" in refused.stderr
     assert run(up[0], "--scripted", "up", env=environment_of(clone)) == "started\n"
 
-    (clone / ".env").write_bytes(b"\xef\xbb\xbfOPENAI_API_KEY=sk-1\r\nTOOLGATE_REDIS_URL=redis://other.example\r\n")
+    lines = ["OPENAI_API_KEY=sk-1", "TOOLGATE_REDIS_URL=redis://other.example", "SHOP_TOKEN=t", "TOOLGATE_MAX_TURNS=9"]
+    (clone / ".env").write_text("\r\n".join(lines), "utf-8-sig")
     assert run(*up, env=environment_of(clone)) == "started\n"
     variables = services_of(clone)["gateway"]["environment"]
     assert (variables["OPENAI_API_KEY"], variables["TOOLGATE_MODEL"]) == ("sk-1", None)
+    assert (variables["SHOP_TOKEN"], variables["TOOLGATE_MAX_TURNS"]) == ("t", "9")
     assert variables["TOOLGATE_REDIS_URL"].endswith("@redis:6379")
+
+
+def test_the_services_can_read_their_mounts_in_a_private_clone(clone):
+    run("chmod", "-R", "go=", clone)
+    run(clone / "scripts/compose", "--scripted", "up", env=environment_of(clone))
+    mounts = [mount for service in services_of(clone).values() for mount in service.get("volumes", [])]
+    sources = [Path(mount["source"]) for mount in mounts if mount["type"] == "bind"]
+    assert all(path.stat().st_mode & 0o004 for source in sources for path in [source, *source.glob("**/*")])
+    assert (clone / "deploy/compose/secrets.env").stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs more than one loopback address.")
