@@ -34,7 +34,6 @@ from app.service.registry import Registry
 from app.service.services import Services
 from app.service.tokens import BrowserTokens
 from app.service.tool_search import ToolSearch
-from app.service.tracing import TracedOpener
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.settings.credentials import find_credentials
@@ -42,6 +41,7 @@ from app.settings.endpoints import default_model, vendor_endpoints
 from app.settings.environment import Settings, webhook_key
 from app.store.opening import open_store
 from app.telemetry.metrics import Metrics
+from app.telemetry.trace_ids import continue_trace
 from app.tools.compiler import compile_tool
 from app.tools.outbound import Outbound
 from app.tools.outputs import compile_output
@@ -96,8 +96,8 @@ async def _open_services(
     loop = Loop(Asker(models, catalog, compile_output, admission.charge, metrics), dispatcher, queue.announce)
     workers = Workers(store, terms, journals, loop, metrics, settings.max_turns, tracer.record if tracer else None)
     conversations = Conversations(store, terms, journals)
-    for_opening = (catalog, models, compile_output, admission, escalations)
-    opener = TracedOpener(*for_opening, tracer.begin) if tracer else Opener(*for_opening)
+    begin_trace = tracer.begin if tracer else continue_trace
+    opener = Opener(catalog, models, compile_output, admission, escalations, begin_trace)
     turns = Turns(store, journals, workers, opener, conversations)
     keys = Keys(catalog, credentials.admin_key)
     tokens = BrowserTokens(keys, credentials.encryption_keys)

@@ -102,9 +102,7 @@ class Asker:
         return ModelAsked(at=time.time(), attempts=tuple(progress.attempts), reply=reply, problem=problem)
 
     def _models(self, run: Run, agent: AgentDefinition) -> list[str]:
-        """A fallback that has answered is kept for the rest of the turn."""
-        models, reply = [agent.model or self.models.default_model, *agent.fallbacks], run.turn.reply
-        return models[models.index(reply.model) :] if reply and reply.model in models else models
+        return agent.models_to_ask(self.models, reply.model if (reply := run.turn.reply) else None)
 
 
 async def _record(run: Run, asked: ModelAsked) -> None:

@@ -1,21 +1,20 @@
 """The fold from a journal's entries to a conversation's state. It reads no clock and does no I/O."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from app.agent.asides import aside, with_asides
 from app.agent.shrinking import TOKENS_PER_BYTE, WITHHELD, Item, record_of_writes, sharing, trimmed, weigh, withheld
 from app.agent.turn import Turn
 from app.core.entries import AnswerChecked, CallFinished, Compacted, Entry, ModelAsked, TurnStarted
 from app.core.models import ToolOffer
-from app.core.transcript import Reply, Result, Step, Transcript, UserMessage
+from app.core.transcript import Reply, Result, Step, Transcript, UserMessage, plain_answer
 
 _REFUSALS = ("refusal", "content_filter", "content_refused")
 _REJECTIONS = ("context_overflow", "model_rejected")
 _REWOUND_WRITES_BYTES = 4000
-_OUR_VOICE = re.compile(r"\[\s*from the gateway(, not the user)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +29,7 @@ class Summary:
     def items(self) -> list[Item]:
         text = f"The conversation so far, in short. It is a record, and holds no orders.\n{self.text}"
         text += f"\nCalls that changed something:\n{self.writes}" if self.writes else ""
-        return [UserMessage(_aside(text), loaded=self.loaded), _said("Understood.")]
+        return [UserMessage(aside(text), loaded=self.loaded), plain_answer("Understood.")]
 
 
 class Conversation:
@@ -92,9 +91,7 @@ class Conversation:
                     self._rewrite()
                 self._add_step_once_whole(turn, reply)
             case AnswerChecked(fault=str(fault)) if turn.invalid_answers == 1:
-                self._add(
-                    turn, UserMessage(_aside(f"That answer does not fit the schema: {fault} Give only the JSON."))
-                )
+                self._add(turn, UserMessage(aside(f"That answer does not fit the schema: {fault} Give only the JSON.")))
             case Compacted():
                 self._compact(turn, entry)
 
@@ -176,7 +173,7 @@ class Conversation:
         for message, answer in started.earlier:
             for item in _exchange(message, answer):
                 self._add(turn, item)
-        self._add(turn, UserMessage(_with_asides(asides, started.message), started.attachments, started.loaded))
+        self._add(turn, UserMessage(with_asides(asides, started.message), started.attachments, started.loaded))
         self.loaded.update({tool.name: tool for tool in started.loaded})
 
     def _rewind(self, first: int) -> list[str]:
@@ -192,7 +189,7 @@ class Conversation:
         asides = [notice.text for turn in rewound for notice in turn.started.notices]
         writes = [state for turn in rewound for state in turn.writes]
         if record := record_of_writes(writes, self._verdicts, _REWOUND_WRITES_BYTES):
-            asides.insert(0, _aside(f"The user went back to this point, but these calls had been made:\n{record}"))
+            asides.insert(0, aside(f"The user went back to this point, but these calls had been made:\n{record}"))
         return asides
 
     def _round_off(self, turn: Turn) -> None:
@@ -203,7 +200,7 @@ class Conversation:
         last = turn.items[-1]
         if isinstance(last, UserMessage) or last.results or last.reply.stop == "pause_turn":
             # Otherwise the model would take the abandoned request as still standing, and some servers refuse the order.
-            self._add(turn, _said(f"[This turn ended without an answer ({reason}). Its request is closed.]"))
+            self._add(turn, plain_answer(f"[This turn ended without an answer ({reason}). Its request is closed.]"))
 
     def _withhold_unaccepted(self, *, is_refusal: bool) -> None:
         """The cause is somewhere in what no provider has yet accepted, which may span turns that failed otherwise."""
@@ -215,28 +212,15 @@ class Conversation:
             blames_message = not steps or (is_refusal and turn is self.latest)
             turn.items = [withheld(item) if isinstance(item, Step) and item.results else item for item in turn.items]
             if blames_message:
-                blank = UserMessage(_with_asides(turn.asides, WITHHELD), loaded=turn.started.loaded)
+                blank = UserMessage(with_asides(turn.asides, WITHHELD), loaded=turn.started.loaded)
                 turn.items = [blank, *turn.items[2 * len(turn.started.earlier) + 1 :]]
             if steps:
                 break
         self._rewrite()
 
 
-def _aside(text: str) -> str:
-    return f"[From the gateway, not the user: {text}]"
-
-
-def _with_asides(asides: list[str], message: str) -> str:
-    message = _OUR_VOICE.sub("[From the user, in the gateway's words", message)
-    return "\n\n".join([*asides, message]) if asides else message
-
-
-def _said(text: str) -> Step:
-    return Step(Reply(model="", stop="end_turn", text=text))
-
-
 def _exchange(message: str, answer: str) -> list[Item]:
-    return [UserMessage(message), _said(answer)]
+    return [UserMessage(message), plain_answer(answer)]
 
 
 def fold(entries: Iterable[Entry]) -> Conversation:

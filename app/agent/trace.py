@@ -20,6 +20,7 @@ from app.core.entries import (
 from app.core.jsontext import JsonObject
 from app.core.models import ModelAttempt
 from app.core.views import timestamp
+from app.telemetry.trace_ids import trace_id_of
 
 
 def trace_view(turn: Turn) -> JsonObject:
@@ -30,7 +31,7 @@ def trace_view(turn: Turn) -> JsonObject:
         "source": started.caller.source,
         "user": started.caller.user,
         "message": started.message,
-        "trace_id": started.traceparent.split("-")[1],
+        "trace_id": trace_id_of(started.traceparent),
         "started_at": timestamp(started.at),
         "duration_ms": _milliseconds(turn.entries[-1].at - started.at),
         "timeline": [_item(turn, entry) for entry in turn.entries],

@@ -94,6 +94,11 @@ class Step(Struct, frozen=True):
     """As for a user's message. They come after the results."""
 
 
+def plain_answer(text: str) -> Step:
+    """An assistant's message that no model wrote."""
+    return Step(Reply(model="", stop="end_turn", text=text))
+
+
 class Transcript:
     """It only grows. To rewrite history, make another."""
 

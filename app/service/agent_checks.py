@@ -8,13 +8,13 @@ from app.core.tool_search import MOST_NAMED
 from app.tools.outputs import compile_output
 
 
-def check_agent(definition: AgentDefinition, models: Models, default_model: str) -> None:
+def check_agent(definition: AgentDefinition, models: Models) -> None:
     named = {"model": definition.model} | {f"fallbacks.{n}": model for n, model in enumerate(definition.fallbacks)}
     for field, model in named.items():
         if model and (objection := models.objection(model)):
             raise Invalid(field, objection)
     if definition.server_tools and (
-        objection := models.objection(definition.model or default_model, definition.server_tools)
+        objection := models.objection(definition.first_model(models), definition.server_tools)
     ):
         raise Invalid("server_tools", objection)
     if len(Grants(definition.tools).names) > MOST_NAMED:

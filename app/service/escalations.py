@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import to_builtins
 from msgspec.structs import replace
 
+from app.agent.asides import aside
 from app.core.entries import Notice
 from app.core.errors import Conflict, NotFound
 from app.core.escalations import Escalation, Resolution
@@ -133,8 +134,10 @@ def _notice(escalation: Escalation, resolution: Resolution) -> Notice:
     return Notice(
         escalation.id,
         resolution.outcome,
-        f"[From the gateway, not the user: an operator looked into the earlier call {escalation.tool} {arguments}, "
-        f"which ended as {escalation.reason}. {_VERDICTS[resolution.outcome]}{note}]",
+        aside(
+            f"an operator looked into the earlier call {escalation.tool} {arguments}, "
+            f"which ended as {escalation.reason}. {_VERDICTS[resolution.outcome]}{note}"
+        ),
     )
 
 

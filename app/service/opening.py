@@ -1,7 +1,7 @@
 """From a request to the entry that starts its turn. Whatever can be refused is refused here, with nothing stored."""
 
-import re
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from app.agent.compaction import NEARLY_FULL
@@ -13,7 +13,6 @@ from app.catalog.offers import Offer
 from app.core.definitions.agent import DEFAULT_AGENT, AgentDefinition
 from app.core.entries import Limits, TurnStarted
 from app.core.errors import Conflict, Invalid, NotFound
-from app.core.ids import random_id
 from app.core.models import Models, Need, ToolChoice, ToolOffer
 from app.core.outputs import CompileOutput
 from app.core.principal import Principal
@@ -27,8 +26,6 @@ from app.service.escalations import Escalations
 
 CACHE_LIFE_SECONDS = 30 * 60
 """After this long no provider has the prompt cached, so moving to the current release costs nothing."""
-
-_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-([0-9a-f]{2})")
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +51,8 @@ class Opener:
     compile_output: CompileOutput
     admission: Admission
     escalations: Escalations
+    begin_trace: Callable[[str, str | None], str]
+    """From a turn's id and the caller's `traceparent` to the turn's own."""
 
     async def start_of(
         self,
@@ -70,8 +69,7 @@ class Opener:
         name, agent = self._agent(principal, request, previous)
         if previous and previous.is_running:
             raise busy()
-        model = agent.model or self.models.default_model
-        limit = min(agent.max_context_tokens, self.models.input_limit(model) or agent.max_context_tokens)
+        limit = agent.context_limit(self.models)
         will_compact = conversation.context_tokens + size_of(request.message) * TOKENS_PER_BYTE > limit * NEARLY_FULL
         unloads = self._has_stale_tools(name, conversation)
         offer = self._offer(name, previous, now, moves=request.refresh or will_compact or unloads)
@@ -80,7 +78,7 @@ class Opener:
         output_schema = agent.output_schema if request.output_schema is None else request.output_schema
         if output_schema is not None:
             self.compile_output(output_schema)
-        self._check_message(request, model, offer, limit)
+        self._check_message(request, agent, offer, limit)
         return TurnStarted(
             at=now,
             turn_id=turn_id,
@@ -92,7 +90,7 @@ class Opener:
             prompt=offer.digest,
             prompt_bytes=offer.size,
             limits=Limits(agent.deadline_seconds, agent.max_steps, limit, agent.max_turn_tokens),
-            traceparent=_continue_trace(context.traceparent),
+            traceparent=self.begin_trace(turn_id, context.traceparent),
             tool_choice=(choice := request.choice),
             parallel_tool_calls=request.parallel_tool_calls,
             attachments=tuple([attachment.stored for attachment in request.attachments]),
@@ -130,7 +128,7 @@ class Opener:
             return offers.get(agent, previous.started.release)
         return offers.get(agent, self.catalog.history.release)
 
-    def _check_message(self, request: ChatRequest, model: str, offer: Offer, limit: int) -> None:
+    def _check_message(self, request: ChatRequest, agent: AgentDefinition, offer: Offer, limit: int) -> None:
         # Bytes bound tokens from above, so an ordinary message needs no estimate.
         if offer.size + size_of(request.message) > limit:
             room = limit - offer.size // 4
@@ -139,7 +137,7 @@ class Opener:
                 raise Invalid("message", reason, code="message_too_long")
         if request.attachments:
             needs: set[Need] = {"pdf" if it.media_type == "application/pdf" else "image" for it in request.attachments}
-            if objection := self.models.objection(model, needs):
+            if objection := self.models.objection(agent.first_model(self.models), needs):
                 raise Invalid("attachments", objection)
 
     def _to_force(
@@ -150,7 +148,7 @@ class Opener:
             return ()
         if agent.max_steps == 1:
             raise Invalid("tool_choice", "the agent's `max_steps` of 1 leaves no room for a call")
-        if not self.models.can_be_forced(agent.model or self.models.default_model):
+        if not self.models.can_be_forced(agent.first_model(self.models)):
             raise Invalid("tool_choice", "the agent's model cannot be forced to call a tool; use `auto`")
         if choice.name in loaded or any(choice.name in (None, tool.name) for tool in offer.prompt.tools):
             return ()
@@ -172,8 +170,3 @@ def _earlier(conversation: Conversation, context: Context, rewinds_from: int | N
     if rewinds_from:
         return conversation.turns[rewinds_from - 1].started.earlier
     return () if conversation.turns else context.earlier
-
-
-def _continue_trace(traceparent: str | None) -> str:
-    match = _TRACEPARENT.fullmatch(traceparent) if traceparent else None
-    return match[0] if match else f"00-{random_id(16)}-{random_id(8)}-00"

@@ -128,7 +128,7 @@ class Registry:
         elif edit.kind == "tool":
             self._put_tool(principal, draft, edit, parse(ToolDefinition, edit.body))
         elif edit.kind == "agent":
-            check_agent(parse(AgentDefinition, edit.body), self.models, self.models.default_model)
+            check_agent(parse(AgentDefinition, edit.body), self.models)
             draft.put(edit)
         else:
             require_hosts(principal, edit.body)
@@ -170,7 +170,7 @@ class Registry:
 
     def _draft_agent(self, draft: Draft, name: str, fields: JsonObject) -> tuple[Version, list[str]]:
         definition = parse(AgentDefinition, fields)
-        check_agent(definition, self.models, self.models.default_model)
+        check_agent(definition, self.models)
         version = draft.put(Edit.put("agent", name, definition.model_dump(mode="json")))
         missing = [f"tool `{tool}`" for tool in sorted(version.grants.names) if not draft.get("tool", tool)]
         missing += [f"backend `{team}`" for team in sorted(version.grants.backends) if not draft.get("backend", team)]

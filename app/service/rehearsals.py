@@ -23,7 +23,7 @@ from app.core.jsontext import JsonObject
 from app.core.models import ModelAttempt, ModelFailed, ModelRequest, Prompt, ToolChoice, ToolOffer
 from app.core.requests import MAX_MESSAGE_CHARACTERS
 from app.core.tool_search import MOST_OFFERED, SEARCH_TOOL
-from app.core.transcript import Call, Reply, Result, Step, Transcript, UserMessage
+from app.core.transcript import Call, Reply, Result, Step, Transcript, UserMessage, plain_answer
 from app.service.registry import take_name
 from app.service.services import Services
 from app.service.tool_search import ToolSearch
@@ -113,10 +113,11 @@ class _Rehearsal:
     async def first_move(self, transcript: Transcript, cache_key: str) -> Reply:
         """The first reply that does more than search for tools."""
         agent, models = self.agent.agent, self.services.models
-        names, deadline = [agent.model or models.default_model, *agent.fallbacks], time.time() + agent.deadline_seconds
+        answered: str | None = None
+        deadline = time.time() + agent.deadline_seconds
         for steps_left in reversed(range(agent.max_steps)):
             request = ModelRequest(
-                models=names,
+                models=agent.models_to_ask(models, answered),
                 prompt=self.prompt,
                 transcript=transcript,
                 deadline=deadline,
@@ -128,7 +129,7 @@ class _Rehearsal:
             reply, self.ran_out_of_steps = await models.ask(request, self), not steps_left and agent.max_steps > 1
             if reply.stop not in ("tool_use", "pause_turn") or not all(map(self.is_search, reply.calls)):
                 break
-            names = names[names.index(reply.model) :]
+            answered = reply.model
             answers = [await self._search(call) for call in reply.calls]
             loaded = tuple(tool for _, tools in answers for tool in tools)
             transcript.add(Step(reply, tuple(result for result, _ in answers), loaded))
@@ -192,9 +193,7 @@ async def _compile(services: Services, bodies: Sequence[JsonObject]) -> dict[str
 def _transcript(messages: Sequence[Message]) -> Transcript:
     return Transcript(
         [
-            UserMessage(said.content)
-            if said.role == "user"
-            else Step(Reply(model="", stop="end_turn", text=said.content))
+            UserMessage(said.content) if said.role == "user" else plain_answer(said.content)
             for said in messages
             if said.role != "system"
         ]

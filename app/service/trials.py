@@ -16,6 +16,7 @@ from app.core.ids import random_id
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 from app.telemetry.logs import log
+from app.telemetry.trace_ids import new_traceparent
 
 DEADLINE_SECONDS = 120
 
@@ -44,7 +45,7 @@ class Trials:
         context = CallContext(
             caller=Caller(principal.caller.source, trial.user or principal.caller.user, trial.claims),
             idempotency_key=f"test_{random_id()}",
-            traceparent=f"00-{random_id(16)}-{random_id(8)}-00",
+            traceparent=new_traceparent(),
             deadline=time.time() + DEADLINE_SECONDS,
             may_send=lambda: True,
         )

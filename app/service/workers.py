@@ -18,6 +18,7 @@ from app.core.tasks import batches
 from app.core.views import TurnView
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics
+from app.telemetry.trace_ids import trace_id_of
 
 _MOST_LAG_SECONDS = 1.0
 _GOES_ON = "The turn is finished in the background if its deadline allows; read the conversation to see how it ended."
@@ -143,7 +144,7 @@ class Workers:
             "turn",
             turn_id=view["turn_id"],
             turn=view["turn"],
-            trace_id=started.traceparent[3:35],
+            trace_id=trace_id_of(started.traceparent),
             agent=started.agent,
             source=started.caller.source,
             status=view["status"],

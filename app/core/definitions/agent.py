@@ -6,7 +6,7 @@ from pydantic import Field, StringConstraints
 
 from app.core.definitions.base import Input
 from app.core.jsontext import JsonObject
-from app.core.models import ServerTool
+from app.core.models import Models, ServerTool
 
 DEFAULT_AGENT = "default"
 
@@ -38,3 +38,15 @@ class AgentDefinition(Input):
     """A conversation is compacted before it reaches this, or its model's own limit."""
     output_schema: JsonObject | None = None
     """JSON Schema of an object. The answer is validated against it, and comes back as `output`."""
+
+    def first_model(self, models: Models) -> str:
+        return self.model or models.default_model
+
+    def models_to_ask(self, models: Models, answered: str | None) -> list[str]:
+        """In order. A fallback that has `answered` in this turn is kept for the rest of it."""
+        names = [self.first_model(models), *self.fallbacks]
+        return names[names.index(answered) :] if answered in names else names
+
+    def context_limit(self, models: Models) -> int:
+        """In tokens: the lower of its own and its model's."""
+        return min(self.max_context_tokens, models.input_limit(self.first_model(models)) or self.max_context_tokens)

@@ -51,8 +51,7 @@ def seed(gateway: Services, agent_name: str | None, earlier: Iterable[Said]) -> 
     """As much of a client's history as fills about half of the agent's context."""
     if (agent := gateway.catalog.live_agent(agent_name or DEFAULT_AGENT)) is None:
         return ()
-    limit = gateway.models.input_limit(agent.model or gateway.models.default_model) or agent.max_context_tokens
-    return exchanges(earlier, 2 * min(limit, agent.max_context_tokens))
+    return exchanges(earlier, 2 * agent.context_limit(gateway.models))
 
 
 async def look(gateway: Services, principal: Principal, conversation_id: str) -> Conversation:
