@@ -23,17 +23,21 @@ from app.service import recovery, webhooks
 from app.service.admission import Admission
 from app.service.approvals import ApprovalQueue, Approvals
 from app.service.authentication import Authenticator
+from app.service.bundles import Bundles
 from app.service.chores import every
 from app.service.conversations import Conversations
 from app.service.erasure import Erasure
 from app.service.escalations import Escalations
+from app.service.imports import Imports
 from app.service.issuer import Issuer, IssuerSettings
 from app.service.keys import Keys
 from app.service.opening import Opener
 from app.service.registry import Registry
+from app.service.releases import Releases
 from app.service.services import Services
 from app.service.tokens import BrowserTokens
 from app.service.tool_search import ToolSearch
+from app.service.trials import Trials
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.settings.credentials import find_credentials
@@ -102,6 +106,7 @@ async def _open_services(
     keys = Keys(catalog, credentials.admin_key)
     tokens = BrowserTokens(keys, credentials.encryption_keys)
     issuer = _issuer(settings, outbound)
+    registry = Registry(catalog, models)
     services = Services(
         store=store,
         metrics=metrics,
@@ -113,7 +118,11 @@ async def _open_services(
         keys=keys,
         tokens=tokens,
         authenticator=Authenticator(catalog, keys, tokens, issuer),
-        registry=Registry(catalog, models),
+        registry=registry,
+        releases=Releases(registry),
+        bundles=Bundles(registry),
+        imports=Imports(catalog, sender),
+        trials=Trials(catalog, sender),
         workers=workers,
         turns=turns,
         conversations=conversations,

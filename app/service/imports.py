@@ -1,8 +1,7 @@
 """Imports a backend's tools, all in one release."""
 
 import asyncio
-from dataclasses import dataclass
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, field
 
 from app.catalog.catalog import Catalog
 from app.catalog.draft import Draft
@@ -18,19 +17,18 @@ from app.core.errors import Conflict, Invalid, NotFound
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 from app.service.conversion import convert
-from app.service.reach import require_backend, require_hosts
+from app.service.reach import require_backend, require_check, require_hosts
 from app.tools.sender import Sender
 
 MAX_DOCUMENT_BYTES = 32 * 2**20
 CONVERSIONS_AT_ONCE = 2
-
-_slots: WeakKeyDictionary[Catalog, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
 class Imports:
     catalog: Catalog
     sender: Sender
+    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(CONVERSIONS_AT_ONCE), init=False)
 
     async def run(
         self, principal: Principal, name: str, data: bytes, selection: Selection, *, stage: bool, dry_run: bool
@@ -41,7 +39,7 @@ class Imports:
         require_hosts(principal, backend.body)
         if len(name) > MAX_BACKEND_NAME:
             raise Invalid("name", f"must be at most {MAX_BACKEND_NAME} characters, since tool names start with it")
-        async with _slots.setdefault(self.catalog, asyncio.Semaphore(CONVERSIONS_AT_ONCE)):
+        async with self._slots:
             source = await self._read(backend, data, selection)
 
         async def write(draft: Draft) -> Report:
@@ -50,8 +48,7 @@ class Imports:
             require_backend(principal, draft, name)
 
             def check(tool: str, body: JsonObject) -> None:
-                if body["check_with"] and (other := draft.get("tool", body["check_with"])):
-                    require_backend(principal, draft, other.body["backend"])
+                require_check(principal, draft, body["check_with"])
                 self.catalog.compile_tool(tool, parse(ToolDefinition, body))
 
             draft.note = f"Import into {name}"

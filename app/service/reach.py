@@ -32,6 +32,12 @@ def require_backend(principal: Principal, draft: Draft, name: str) -> None:
             require_hosts(principal, backend.body)
 
 
+def require_check(principal: Principal, draft: Draft, check_with: str | None) -> None:
+    """A tool's check calls a backend too."""
+    if check_with and (check := draft.get("tool", check_with)):
+        require_backend(principal, draft, check.body["backend"])
+
+
 def require_hosts(principal: Principal, backend: JsonObject) -> None:
     for url in urls_in(backend):
         principal.require_host(url)

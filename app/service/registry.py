@@ -21,7 +21,7 @@ from app.core.models import Models
 from app.core.paging import Listing, page_of_names
 from app.core.principal import Principal
 from app.service.agent_checks import check_agent
-from app.service.reach import may_read, require_backend, require_control, require_hosts, require_role
+from app.service.reach import may_read, require_backend, require_check, require_control, require_hosts, require_role
 
 Collection = Literal["backend", "tool", "agent"]
 COLLECTIONS: tuple[Collection, ...] = get_args(Collection)
@@ -31,7 +31,9 @@ _READ_ONLY = ("name", "resolved", "imported", "warnings", "staged")
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class TaggedView:
+    """What a read answers, with the ETag for `If-Match`."""
+
     view: JsonObject
     etag: str
     created: bool = False
@@ -45,12 +47,12 @@ class Registry:
     async def history(self, stage: bool) -> History:
         return await self.catalog.preview() if stage else self.catalog.history
 
-    def get(self, principal: Principal, kind: Collection, name: str, history: History | None = None) -> Stored:
+    def get(self, principal: Principal, kind: Collection, name: str, history: History | None = None) -> TaggedView:
         require_role(principal, kind)
         version = (history or self.catalog.history).live[kind].get(name)
         if version is None or not may_read(principal, version):
             raise NotFound(f"There is no such {kind}.")
-        return Stored(_view(version), version.etag)
+        return TaggedView(_view(version), version.etag)
 
     def page(self, principal: Principal, kind: Collection, limit: int, cursor: str | None) -> Listing[JsonObject]:
         require_role(principal, kind)
@@ -67,19 +69,19 @@ class Registry:
         if_match: str | None = None,
         *,
         stage: bool = False,
-    ) -> Stored:
+    ) -> TaggedView:
         """With no `name`, the body gives it, and it must be new."""
         require_role(principal, kind)
         chosen, fields = take_name(kind, name, body)
 
-        async def write(draft: Draft) -> Stored:
+        async def write(draft: Draft) -> TaggedView:
             require_control(principal, draft, kind, chosen)
             if (old := draft.get(kind, chosen)) and name is None:
                 raise Conflict(f"A {kind} with this name exists. PUT replaces it.", code="already_exists")
             check_match(old.etag if old else None, if_match)
             version, warnings = await self.draft_definition(principal, draft, kind, chosen, fields)
             view = _view(version) | {"warnings": warnings + self.advice(version, draft.history)}
-            return Stored(view | {"staged": True} if stage else view, version.etag, created=old is None)
+            return TaggedView(view | {"staged": True} if stage else view, version.etag, created=old is None)
 
         return await self.catalog.change(principal.label, write, stage=stage)
 
@@ -161,8 +163,7 @@ class Registry:
         self, principal: Principal, draft: Draft, edit: Edit, definition: ToolDefinition
     ) -> tuple[Version, list[str]]:
         require_backend(principal, draft, definition.backend)
-        if definition.check_with and (check := draft.get("tool", definition.check_with)):
-            require_backend(principal, draft, check.body["backend"])
+        require_check(principal, draft, definition.check_with)
         version = draft.put(edit)
         tool = version.tool or draft.tools.get(edit.content) or self.catalog.compile_tool(edit.name, definition)
         version.tool = draft.tools[edit.content] = tool

@@ -19,7 +19,7 @@ from app.core.paging import decode_cursor, encode_cursor
 from app.core.principal import Principal
 from app.core.views import timestamp
 from app.service.reach import may_read, require_backend
-from app.service.registry import Registry, Stored, check_match
+from app.service.registry import Registry, TaggedView, check_match
 
 SUMMARY_SIZE = 10
 
@@ -91,14 +91,14 @@ class Releases:
             view |= {"by": None, "note": ""}
         return view | {"changes": await describe_all(pairs)}
 
-    async def staged(self, part: Part) -> Stored:
+    async def staged(self, part: Part) -> TaggedView:
         history = self.registry.catalog.history
         held = part.staged(history)
         changes = [
             describe(*each.pair) | {"at": timestamp(each.at), "by": each.by, "outdated": history.is_outdated(each)}
             async for each in Paced(held.values())
         ]
-        return Stored({"changes": changes}, _etag(held))
+        return TaggedView({"changes": changes}, _etag(held))
 
     async def discard(self, part: Part, only: Place | None = None) -> None:
         async def write(draft: Draft) -> None:

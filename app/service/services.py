@@ -9,12 +9,16 @@ from app.core.models import Models
 from app.core.store import Store
 from app.service.approvals import Approvals
 from app.service.authentication import Authenticator
+from app.service.bundles import Bundles
 from app.service.conversations import Conversations
 from app.service.erasure import Erasure
 from app.service.escalations import Escalations
+from app.service.imports import Imports
 from app.service.keys import Keys
 from app.service.registry import Registry
+from app.service.releases import Releases
 from app.service.tokens import BrowserTokens
+from app.service.trials import Trials
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.telemetry.metrics import Metrics
@@ -35,6 +39,10 @@ class Services:
     tokens: BrowserTokens
     authenticator: Authenticator
     registry: Registry
+    releases: Releases
+    bundles: Bundles
+    imports: Imports
+    trials: Trials
     workers: Workers
     turns: Turns
     conversations: Conversations

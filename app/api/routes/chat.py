@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from app.api.auth import Chatter, Gateway, authenticate, services_of, text_header
 from app.api.bodies import MAX_CHAT_BYTES, Json, read_body
 from app.api.document import TURN_EVENTS, reads, takes
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
+from app.api.parameters import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
 from app.core.paging import Listing
 from app.core.requests import ChatRequest, Decisions, TokenRequest

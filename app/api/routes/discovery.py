@@ -6,8 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from app.api.auth import Admin, Gateway, Toolmaker
 from app.api.bodies import Json
-from app.api.paging import Limit
-from app.api.routes.registry import AsStaged
+from app.api.parameters import AsStaged, Limit
 from app.catalog.lint.agents import lint_agent
 from app.core.errors import Invalid, NotFound
 from app.core.shapes import Lint, Ranking

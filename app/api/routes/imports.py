@@ -6,10 +6,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_bytes
-from app.api.routes.registry import Stage
+from app.api.parameters import DryRun, Stage
 from app.catalog.openapi.candidates import Selection
 from app.catalog.openapi.reconcile import Report
-from app.service.imports import MAX_DOCUMENT_BYTES, Imports
+from app.service.imports import MAX_DOCUMENT_BYTES
 
 _PATTERN = "A tag, method, path or operation, with `*` and `?`. `tag:`, `method:`, `path:` or `operation:` says which."
 _DOCUMENT = {
@@ -18,7 +18,6 @@ _DOCUMENT = {
 }
 
 Patterns = Annotated[list[str] | None, Query(description=_PATTERN, max_length=200)]
-DryRun = Annotated[bool, Query(description="Report what would change, and change nothing.")]
 
 router = APIRouter(tags=["backends"])
 
@@ -36,5 +35,5 @@ async def import_tools(
 ) -> Response:
     """Publishes one release. Importing again keeps what a person has edited."""
     data = await read_bytes(request, MAX_DOCUMENT_BYTES)
-    imports, selection = Imports(gateway.catalog, gateway.sender), Selection(include or [], exclude or [])
-    return Json(await imports.run(principal, name, data, selection, stage=stage, dry_run=dry_run))
+    selection = Selection(include or [], exclude or [])
+    return Json(await gateway.imports.run(principal, name, data, selection, stage=stage, dry_run=dry_run))

@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from app.api.auth import Admin, Gateway
 from app.api.bodies import Json, read_body
 from app.api.document import takes
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
+from app.api.parameters import DEFAULT_LIMIT, Cursor, Limit
 from app.core.definitions.key import KeyDefinition
 from app.core.paging import Listing
 from app.core.shapes import AuditEntry, Key, NewKey

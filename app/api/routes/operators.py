@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from app.api.auth import Gateway, Operator
 from app.api.bodies import Json, read_body
 from app.api.document import takes
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
+from app.api.parameters import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
 from app.core.paging import Listing
 from app.core.requests import Decision, ResolveRequest

@@ -1,28 +1,24 @@
 """Backends, tools and agents. The three collections behave alike."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Header, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, create_model
 
 from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_json
 from app.api.document import ETAG, takes
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
+from app.api.parameters import DEFAULT_LIMIT, AsStaged, Cursor, IfMatch, Limit, Stage
 from app.core.definitions.agent import AgentDefinition
 from app.core.definitions.backend import BackendDefinition
 from app.core.definitions.base import Name
 from app.core.definitions.tool import ToolDefinition
 from app.core.paging import Listing
 from app.core.shapes import Agent, Backend, Tool
-from app.service.registry import Collection, Stored
-
-IfMatch = Annotated[str | None, Header(description="Act only if it still has this ETag.")]
-Stage = Annotated[bool, Query(description="Hold the change for the next `POST /releases`.")]
-AsStaged = Annotated[bool, Query(description="As it would be with what is staged published.")]
+from app.service.registry import Collection, TaggedView
 
 
-def _respond(kind: Collection, stored: Stored) -> Response:
+def _respond(kind: Collection, stored: TaggedView) -> Response:
     headers = {"ETag": f'"{stored.etag}"'}
     if stored.created:
         headers["Location"] = f"/{kind}s/{stored.view['name']}" + "?stage=true" * ("staged" in stored.view)

@@ -8,18 +8,16 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_body, read_bytes
 from app.api.document import ETAG, takes
-from app.api.paging import DEFAULT_LIMIT, Cursor, Limit
-from app.api.routes.registry import IfMatch, Stage
+from app.api.parameters import DEFAULT_LIMIT, Cursor, DryRun, IfMatch, Limit, Stage
 from app.core.definitions.base import NAME_PATTERN
 from app.core.documents import load_document
 from app.core.shapes import Applied, Published, Release, ReleasePage, Staged
-from app.service.bundles import Bundle, Bundles
+from app.service.bundles import Bundle
 from app.service.registry import COLLECTIONS
-from app.service.releases import Part, ReleaseRequest, Releases
+from app.service.releases import Part, ReleaseRequest
 
 MAX_BUNDLE_BYTES = 16 * 2**20
 
-DryRun = Annotated[bool, Query(description="Check it and show the changes, but make none.")]
 Prune = Annotated[bool, Query(description="Delete the unlisted tools of the backends that the bundle lists.")]
 OneBackend = Annotated[str | None, Query(pattern=NAME_PATTERN, description="Only this backend and its tools.")]
 
@@ -40,26 +38,26 @@ async def list_releases(
     part: OwnPart, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Response:
     """Newest first."""
-    return Json(await Releases(gateway.registry).page(part, limit, cursor))
+    return Json(await gateway.releases.page(part, limit, cursor))
 
 
 @router.post("/releases", status_code=201, openapi_extra=_TAKES_NOTE, response_model=Published)
 async def publish_staged(part: OwnPart, gateway: Gateway, request: Request, if_match: IfMatch = None) -> Response:
     """Publishes all that is staged, or none of it. `If-Match` takes the ETag of `GET /releases/staged`."""
     note = (await read_body(request, ReleaseRequest)).note
-    published = await Releases(gateway.registry).publish(part, note, if_match)
+    published = await gateway.releases.publish(part, note, if_match)
     return Json(published, 201, {"Location": f"/releases/{published['release']}"})
 
 
 @router.get("/releases/staged", response_model=Staged, responses={200: ETAG})
 async def read_staged(part: OwnPart, gateway: Gateway) -> Response:
-    staged = await Releases(gateway.registry).staged(part)
+    staged = await gateway.releases.staged(part)
     return Json(staged.view, headers={"ETag": f'"{staged.etag}"'})
 
 
 @router.delete("/releases/staged", status_code=204)
 async def discard_staged(part: OwnPart, gateway: Gateway) -> None:
-    await Releases(gateway.registry).discard(part)
+    await gateway.releases.discard(part)
 
 
 @router.delete("/releases/staged/{collection}/{name}", status_code=204)
@@ -67,13 +65,13 @@ async def discard_one_staged(
     principal: Toolmaker, gateway: Gateway, collection: Literal["backends", "tools", "agents"], name: str
 ) -> None:
     [kind] = (kind for kind in COLLECTIONS if f"{kind}s" == collection)
-    await Releases(gateway.registry).discard(Part(principal), (kind, name))
+    await gateway.releases.discard(Part(principal), (kind, name))
 
 
 @router.get("/releases/{release}", response_model=Release)
 async def read_release(part: OwnPart, gateway: Gateway, release: str) -> Response:
     """`release` is an id or a number. An id that came back later stands for its first time."""
-    return Json(await Releases(gateway.registry).get(part, release))
+    return Json(await gateway.releases.get(part, release))
 
 
 @router.post("/releases/{release}/activate", openapi_extra=_TAKES_NOTE, response_model=Published)
@@ -82,7 +80,7 @@ async def activate_release(
 ) -> Response:
     """Publishes the definitions of that release again. Keys stay as they are."""
     note = (await read_body(request, ReleaseRequest)).note
-    return Json(await Releases(gateway.registry).activate(part, release, note, dry_run))
+    return Json(await gateway.releases.activate(part, release, note, dry_run))
 
 
 @router.post("/registry/apply", openapi_extra=takes(Bundle), response_model=Applied)
@@ -96,10 +94,10 @@ async def apply_bundle(
 ) -> Response:
     """All of it as one release, or none of it."""
     bundle = await asyncio.to_thread(load_document, await read_bytes(request, MAX_BUNDLE_BYTES))
-    return Json(await Bundles(gateway.registry).apply(principal, bundle, dry_run, stage, prune))
+    return Json(await gateway.bundles.apply(principal, bundle, dry_run, stage, prune))
 
 
 @router.get("/registry/export", response_model=Bundle)
 async def export_bundle(principal: Toolmaker, gateway: Gateway) -> Response:
     """What is published, as a bundle without secrets or default values."""
-    return Json(await Bundles(gateway.registry).export(principal))
+    return Json(await gateway.bundles.export(principal))

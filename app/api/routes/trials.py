@@ -6,7 +6,7 @@ from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_body
 from app.api.document import takes
 from app.core.shapes import TrialReport
-from app.service.trials import Trial, Trials
+from app.service.trials import Trial
 
 router = APIRouter(tags=["tools"])
 
@@ -15,4 +15,4 @@ router = APIRouter(tags=["tools"])
 async def try_tool(principal: Toolmaker, gateway: Gateway, name: str, request: Request) -> Response:
     """The request as built, with secrets masked, and unless the run is dry, the result as a model would see it."""
     trial = await read_body(request, Trial)
-    return Json(await Trials(gateway.catalog, gateway.sender).run(principal, name, trial))
+    return Json(await gateway.trials.run(principal, name, trial))
