@@ -4,9 +4,13 @@ import asyncio
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
+
+from tests.harness.client import expect
+from tests.harness.gateway import TOOLGATE
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -20,23 +24,75 @@ def is_part_of(shown, actual):
     return shown == actual
 
 
-@pytest.mark.parametrize("page", ["frontends.md", "agents.md"])
-async def test_each_command_gives_the_answer_shown_under_it(start_demo, page):
-    demo, _ = await start_demo()
-    variables = {
-        "PATH": os.environ["PATH"],
-        "TOOLGATE_URL": demo.url,
-        "CHAT_KEY": demo.chat_key,
-        "TOOLGATE_KEY": demo.admin_key,
-    }
-    examples = re.findall(r"(?ms)^```sh\n(.*?)^```\n(?:\n```json\n(.*?)^```)?", (ROOT / "docs" / page).read_text())
-    assert examples
+def text_of(page):
+    return (ROOT / "docs" / page).read_text()
 
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", text_of(page))
+
+
+async def run(program, variables, folder):
+    variables = {"PATH": f"{Path(TOOLGATE).parent}:{os.environ['PATH']}", "HOME": str(folder), **variables}
+    process = await asyncio.create_subprocess_exec(*program, env=variables, cwd=folder, stdin=-3, stdout=-1, stderr=-2)
+    output = (await process.communicate())[0].decode()
+    assert process.returncode == 0, output
+    return output
+
+
+async def run_commands(page, variables, folder):
+    """Blocks that install or measure something start with another word, and are left out."""
+    examples = re.findall(
+        r"(?ms)^```sh\n((?:curl|toolgate|APPROVAL=).*?)^```\n(?:\n```json\n(.*?)^```)?", text_of(page)
+    )
+    assert examples
     for command, shown in examples:
-        shell = await asyncio.create_subprocess_exec("sh", "-ec", command, env=variables, stdout=-1, stderr=-2)
-        output = (await shell.communicate())[0].decode()
-        assert (shell.returncode, "about:blank" in output, '"failed"' in output) == (0, False, False), output
+        output = await run(["sh", "-ec", command], variables, folder)
+        assert not re.search('about:blank|"failed"|No tool matches|warning:', output), output
         assert not shown or is_part_of(json.loads(shown), json.loads(output)), output
+
+
+@pytest.fixture
+async def demo_variables(start_demo):
+    demo, _ = await start_demo()
+    return {"TOOLGATE_URL": demo.url, "CHAT_KEY": demo.chat_key, "TOOLGATE_KEY": demo.admin_key}
+
+
+@pytest.mark.parametrize(
+    ("page", "yaml_file"),
+    [
+        ("frontends.md", None),
+        ("agents.md", None),
+        ("releases.md", None),
+        ("tool-choice.md", None),
+        ("tool-reference.md", None),
+        ("evals.md", "cases.yaml"),
+        ("importing.md", "openapi.yaml"),
+    ],
+)
+async def test_each_command_gives_the_answer_shown_under_it(demo_variables, tmp_path, page, yaml_file):
+    if yaml_file:
+        (tmp_path / yaml_file).write_text(*blocks(page, "yaml"))
+    await run_commands(page, demo_variables, tmp_path)
+
+
+@pytest.mark.parametrize("store", ["sqlite"])
+async def test_the_operators_commands_run(shop, environment, tmp_path):
+    await run_commands("operations.md", environment | {"TOOLGATE_URL": shop.url}, tmp_path)
+    assert (tmp_path / "restored" / "toolgate.db").exists()
+
+
+async def test_the_python_example_gets_its_answer(demo_variables, tmp_path):
+    (program,) = blocks("protocols.md", "python")
+    assert "has shipped" in await run([sys.executable, "-c", program], demo_variables, tmp_path)
+
+
+async def test_the_references_definitions_are_accepted(gateway, backend):
+    examples = re.sub(r"https?://\w+\.internal", backend.url, "\n".join(blocks("tool-reference.md", "jsonc")))
+    definitions = re.findall(r"(?ms)^// PUT (\S+)\n(.*?)\n$", examples + "\n")
+    assert len(definitions) == examples.count("// PUT") > 0
+    for path, body in definitions:
+        expect(await gateway.put(path, json.loads(re.sub(r" // .*", "", body))), 201)
 
 
 def anchors(page):
