@@ -113,8 +113,6 @@ async def _open_services(
         catalog=catalog,
         finder=finder,
         models=models,
-        outbound=outbound,
-        sender=sender,
         keys=keys,
         tokens=tokens,
         authenticator=Authenticator(catalog, keys, tokens, issuer),

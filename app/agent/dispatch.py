@@ -1,8 +1,8 @@
 """A call's stages: look up, validate and bind, check, approve, send. Each call gets exactly one result."""
 
-import asyncio
 import time
 from dataclasses import dataclass
+from functools import partial
 
 from app.agent.approvals import denial
 from app.agent.escalating import escalation_of, raised_by, twins_of
@@ -28,6 +28,7 @@ from app.core.entries import ApprovalAsked, CallChecked, CallFinished, CallStart
 from app.core.escalations import EscalationQueue, same_call
 from app.core.ids import digest, new_approval_id
 from app.core.releases import Definitions
+from app.core.tasks import for_each
 from app.core.tool_search import SEARCH_TOOL, FindTools
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics
@@ -55,9 +56,7 @@ class Dispatcher:
             await self._run_call(run, calls[0])
             return
         # Siblings are awaited even if one raises: a write in flight is never abandoned.
-        for error in await asyncio.gather(*[self._run_call(run, state) for state in calls], return_exceptions=True):
-            if error:
-                raise error
+        await for_each(calls, partial(self._run_call, run))
 
     async def close_calls(self, run: Run, calls: list[CallState], reason: str) -> None:
         not_run = failure("not_run", f"The turn ended first ({reason}), so this was not done.")

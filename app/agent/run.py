@@ -84,9 +84,7 @@ class Run:
                 return
             records, self._unstored = self._unstored, []
             replicate, self._holds_write_start = self._holds_write_start, False
-            hold, due_at = self.turn.is_running, None
-            if self.turn.paused:
-                due_at = min(asked.expires_at for asked in self.turn.pending_approvals)
+            hold, due_at = self.turn.is_running, self.turn.first_expiry if self.turn.paused else None
             try:
                 receipt = await self.insist(lambda: self._append(records, hold, due_at, replicate, hand_over))
             except BaseException as error:

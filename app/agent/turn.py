@@ -84,6 +84,15 @@ class Turn:
         return [asked for state in self.calls.values() if (asked := state.pending_approval)]
 
     @property
+    def first_expiry(self) -> float:
+        """When a paused turn must be woken."""
+        return min(asked.expires_at for asked in self.pending_approvals)
+
+    @property
+    def replies(self) -> list[Reply]:
+        return [entry.reply for entry in self.entries if type(entry) is ModelAsked and entry.reply]
+
+    @property
     def writes(self) -> list[CallState]:
         """The calls that did, or may have, changed something."""
         return [

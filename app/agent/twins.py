@@ -47,10 +47,14 @@ class TwinGuard:
 
     async def release(self, run: Run, twins: str, call_id: str) -> None:
         """Only after any escalation is open, which then holds the twins back."""
-        if (held := await run.insist(lambda: self.store.get(_key(twins)))) and _HOLDERS.decode(held.value)[
-            1
-        ] == call_id:
+        if (held := await self._current_hold(run, twins)) is None:
+            return
+        _, holding_call = _HOLDERS.decode(held.value)
+        if holding_call == call_id:
             await self._end(run, twins, held)
+
+    async def _current_hold(self, run: Run, twins: str) -> Document | None:
+        return await run.insist(lambda: self.store.get(_key(twins)))
 
     async def _take(self, twins: str, holder: tuple[str, str], seconds: float) -> bool:
         record = _HOLDERS.encode(holder)
@@ -60,7 +64,7 @@ class TwinGuard:
 
     async def _until_free(self, run: Run, twins: str) -> None:
         """The holder's journal says when it is done, so a crash cannot leave a hold standing."""
-        if (held := await run.insist(lambda: self.store.get(_key(twins)))) is None:
+        if (held := await self._current_hold(run, twins)) is None:
             return None
         turn_id, call_id = _HOLDERS.decode(held.value)
         journal = Journal(journal_of(turn_id) or "")

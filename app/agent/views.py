@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from app.agent.turn import CallState, Turn
-from app.core.entries import ApprovalAsked, ModelAsked, Problem
+from app.core.entries import ApprovalAsked, Problem
 from app.core.jsontext import JsonObject
 from app.core.models import ModelAttempt
 from app.core.views import ApprovalView, ErrorView, EscalationView, ToolCallView, TurnView, UsageView, timestamp
@@ -34,8 +34,7 @@ def turn_view(turn: Turn) -> TurnView:
     }
     if turn.problem:
         view["error"] = _error_view(turn.problem)
-    replies = [entry.reply for entry in turn.entries if type(entry) is ModelAsked and entry.reply]
-    if citations := dict.fromkeys(citation for each in replies for citation in each.citations):
+    if citations := dict.fromkeys(citation for each in turn.replies for citation in each.citations):
         view["citations"] = [{"url": it.url, "title": it.title, "cited_text": it.cited_text} for it in citations]
     return view
 

@@ -135,6 +135,10 @@ class Catalog:
                 log.error("tool_unusable", tool=version.name, reason=error.message)
         return version.tool
 
+    def offers_in(self, history: History) -> Offers:
+        """For the live history, or a preview."""
+        return self.offers if history is self.history else Offers(history, self.compiled)
+
     def prompt(self, agent: str, release: str) -> Prompt:
         return self.offers.get(agent, release).prompt
 
@@ -143,14 +147,9 @@ class Catalog:
         return version.agent if version else None
 
     def live_tool(self, name: str, *, granted_to: str | None = None) -> Tool | None:
-        live = self.history.live
-        if (version := live["tool"].get(name)) is None:
-            return None
-        if granted_to is not None and not (
-            (agent := live["agent"].get(granted_to)) and agent.grants.allow(name, version.body)
-        ):
-            return None
-        return self.compiled(version)
+        history = self.history
+        version = history.live["tool"].get(name) if granted_to is None else history.granted(granted_to, name)
+        return self.compiled(version) if version else None
 
     async def live_backend(self, name: str) -> Backend | None:
         if (version := self.history.live["backend"].get(name)) is None:

@@ -150,6 +150,11 @@ class History:
         if any(edit.kind != "key" for edit in change.edits):
             self._name_release()
 
+    def granted(self, agent: str, name: str) -> Version | None:
+        """The live tool, if the live agent may use it."""
+        holder, tool = self.live["agent"].get(agent), self.live["tool"].get(name)
+        return tool if holder and tool and holder.grants.allow(name, tool.body) else None
+
     def is_outdated(self, staged: Staged) -> bool:
         """Whether its definition has changed since it was staged. Publishing it would undo that change."""
         live = self.live[staged.version.edit.kind].get(staged.version.name)
@@ -215,15 +220,16 @@ class History:
         """Returns the version that it replaces."""
         edit = version.edit
         if old := self.live[edit.kind].pop(edit.name, None):
-            self._count(old, -1)
+            self._index(old, -1)
         new = None if edit.body is None else version
         if new:
             self.live[edit.kind][edit.name] = new
-            self._count(new, +1)
+            self._index(new, +1)
         self._versions[edit.kind].setdefault(edit.name, []).append((len(self.changes), new))
         return old
 
-    def _count(self, version: Version, sign: int) -> None:
+    def _index(self, version: Version, sign: int) -> None:
+        """Adds a version to (+1) or takes it from (-1) all that is derived from the live ones."""
         if version.edit.kind == "key":
             if sign > 0:
                 self.keys_by_hash[version.edit.secret] = version

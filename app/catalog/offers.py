@@ -44,10 +44,9 @@ class Offers:
         """False once a schema that this release showed has changed, or is gone."""
         if release == self._history.release:
             return True
-        live, offer = self._history.live, self.get(agent, release)
+        offer = self.get(agent, release)
         return offer.release == release and all(
-            (now := live["tool"].get(shown.name))
-            and live["agent"][agent].grants.allow(now.name, now.body)
+            (now := self._history.granted(agent, shown.name))
             and (now is shown or self._schema(now) == self._schema(shown))
             for shown in offer.tools
         )

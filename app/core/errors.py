@@ -37,6 +37,13 @@ class NotFound(GatewayError):
     default_code = "not_found"
 
 
+class UnknownAgent(NotFound):
+    default_code = "unknown_agent"
+
+    def __init__(self) -> None:
+        super().__init__("There is no such agent.")
+
+
 class Conflict(GatewayError):
     status = 409
     default_code = "conflict"

@@ -5,7 +5,6 @@ from typing import Protocol
 
 from app.agent.events import Batch
 from app.agent.turn import Turn
-from app.core.entries import ModelAsked
 from app.core.jsontext import JsonObject, dumps
 from app.core.views import TurnView
 
@@ -22,8 +21,7 @@ def frames(chunks: Iterable[JsonObject]) -> bytes:
 
 def step_of(turn: Turn, call_id: str) -> int:
     """The number of the model's reply that made this call."""
-    replies = (entry.reply for entry in turn.entries if type(entry) is ModelAsked and entry.reply)
-    return next(step for step, reply in enumerate(replies, 1) if any(call.id == call_id for call in reply.calls))
+    return next(step for step, reply in enumerate(turn.replies, 1) if any(call.id == call_id for call in reply.calls))
 
 
 def summary(view: TurnView) -> JsonObject:

@@ -104,10 +104,8 @@ class Approvals:
                     return turns.following(name, turn)
                 if any(entry.verdict == "approved" for entry in news) and not self.keys.may_still_chat(turn.started):
                     raise Conflict("The key that started this turn may no longer use its agent.", code="key_revoked")
-                seen, resumed = (
-                    len(turn.entries),
-                    TurnResumed(at=now, cause="retry" if retries else "approval", caller=caller),
-                )
+                seen = len(turn.entries)
+                resumed = TurnResumed(at=now, cause="retry" if retries else "approval", caller=caller)
                 entries: list[Entry] = [*news, *expiries(turn, now), resumed]
                 if not turn.is_running and (job := await turns.workers.start(journal, entries, stream=stream)):
                     return turns.following(name, turn, job, already_seen=seen)

@@ -7,8 +7,8 @@ from app.core.entries import ApprovalAsked, TurnStarted
 from app.core.errors import Conflict, NotFound
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
+from app.core.tasks import for_each
 from app.service.approvals import ApprovalQueue
-from app.service.chores import for_each
 from app.service.conversations import busy
 from app.service.escalations import Escalations
 from app.service.idempotency import erase_claims

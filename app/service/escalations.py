@@ -42,7 +42,7 @@ class Escalations:
         await self.store.put(_key(escalation.id), _ESCALATIONS.encode(escalation), if_version="")
         await self.store.index_add("escalations/open", escalation.id, escalation.at)
         if escalation.reason == "outcome_unknown":
-            await self.store.index_add(_twins(escalation), escalation.id, escalation.at)
+            await self.store.index_add(_twins(escalation.twins), escalation.id, escalation.at)
         # A takeover repeats this, and an operator may have been quicker than the takeover.
         if (stored := await self._load(escalation.id)) and stored.resolution:
             await self._file_as_resolved(stored, stored.resolution)
@@ -50,7 +50,7 @@ class Escalations:
             await self.webhooks.announce(escalation.id, "escalation.opened", _view(escalation))
 
     async def unresolved(self, call: str) -> str | None:
-        found = await self.store.index_range(f"escalations/unknown/{call}", 1)
+        found = await self.store.index_range(_twins(call), 1)
         return found[0][0] if found else None
 
     async def count_open(self) -> int:
@@ -101,7 +101,7 @@ class Escalations:
                 if not (it.resolution or open_ones):
                     kept.add(it.id)
                     continue
-                for index in (_twins(it), "escalations/open", "escalations/resolved"):
+                for index in (_twins(it.twins), "escalations/open", "escalations/resolved"):
                     await self.store.index_remove(index, it.id)
                 await self.store.delete(_key(it.id))
                 erased += 1
@@ -115,7 +115,7 @@ class Escalations:
         ttl = self.retention_seconds
         floor = ttl and time.time() - ttl
         await self.store.index_add("escalations/resolved", escalation.id, resolution.at, ttl=ttl, floor=floor)
-        await self.store.index_remove(_twins(escalation), escalation.id)
+        await self.store.index_remove(_twins(escalation.twins), escalation.id)
         # Last, so that after a crash it is still listed, and resolving it again finishes the work.
         await self.store.index_remove("escalations/open", escalation.id)
 
@@ -124,8 +124,9 @@ def _key(escalation_id: str) -> str:
     return f"escalation/{escalation_id}"
 
 
-def _twins(it: Escalation) -> str:
-    return f"escalations/unknown/{it.twins}"
+def _twins(call: str) -> str:
+    """The index of the open escalations that hold this `same_call` back."""
+    return f"escalations/unknown/{call}"
 
 
 def _notice(escalation: Escalation, resolution: Resolution) -> Notice:

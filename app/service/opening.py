@@ -12,7 +12,7 @@ from app.catalog.catalog import Catalog
 from app.catalog.offers import Offer
 from app.core.definitions.agent import DEFAULT_AGENT, AgentDefinition
 from app.core.entries import Limits, TurnStarted
-from app.core.errors import Conflict, Invalid, NotFound
+from app.core.errors import Conflict, Invalid, NotFound, UnknownAgent
 from app.core.models import Models, Need, ToolChoice, ToolOffer
 from app.core.outputs import CompileOutput
 from app.core.principal import Principal
@@ -111,7 +111,7 @@ class Opener:
         if request.agent not in (None, name):
             raise Conflict("A conversation keeps its first agent. Start another.", code="agent_mismatch")
         if (agent := self.catalog.live_agent(name)) is None:
-            raise NotFound("There is no such agent.", code="unknown_agent")
+            raise UnknownAgent
         return name, agent
 
     def _has_stale_tools(self, agent: str, conversation: Conversation) -> bool:

@@ -9,7 +9,7 @@ from app.catalog.catalog import Catalog
 from app.core.entries import Entry, TurnResumed
 from app.core.errors import NewerFormat
 from app.core.store import Store
-from app.service.chores import for_each
+from app.core.tasks import for_each
 from app.service.workers import Workers
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics

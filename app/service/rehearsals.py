@@ -12,13 +12,12 @@ from app.agent.searching import query_of, search_result
 from app.agent.views import usage_view
 from app.catalog.draft import naming
 from app.catalog.history import History, Version
-from app.catalog.offers import Offers
 from app.catalog.pacing import Paced
 from app.core.caller import Caller
 from app.core.calls import CallRefused, Tool
 from app.core.definitions.base import Input, parse
 from app.core.definitions.tool import ToolDefinition
-from app.core.errors import GatewayError, Invalid, NotFound
+from app.core.errors import GatewayError, Invalid, UnknownAgent
 from app.core.jsontext import JsonObject
 from app.core.models import ModelAttempt, ModelFailed, ModelRequest, Prompt, ToolChoice, ToolOffer
 from app.core.requests import MAX_MESSAGE_CHARACTERS
@@ -62,9 +61,8 @@ class ModelDidNotAnswer(GatewayError):
 async def rehearse(services: Services, name: str, request: RehearsalRequest) -> JsonObject:
     catalog, history = services.catalog, await services.registry.history(request.staged)
     if (agent := history.live["agent"].get(name)) is None:
-        raise NotFound("There is no such agent.", code="unknown_agent")
-    offers = catalog.offers if history is catalog.history else Offers(history, catalog.compiled)
-    offer = offers.get(name, history.release)
+        raise UnknownAgent
+    offer = catalog.offers_in(history).get(name, history.release)
     own = None if request.tools is None else await _compile(services, request.tools)
     prompt = offer.prompt
     added = [message.content for message in request.messages if message.role == "system"]

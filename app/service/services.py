@@ -22,8 +22,6 @@ from app.service.trials import Trials
 from app.service.turns import Turns
 from app.service.workers import Workers
 from app.telemetry.metrics import Metrics
-from app.tools.outbound import Outbound
-from app.tools.sender import Sender
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +31,6 @@ class Services:
     catalog: Catalog
     finder: ToolFinder
     models: Models
-    outbound: Outbound
-    sender: Sender
     keys: Keys
     tokens: BrowserTokens
     authenticator: Authenticator

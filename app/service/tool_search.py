@@ -27,5 +27,4 @@ class ToolSearch:
         return [tool.offer for name, _ in ranked if (tool := self.granted(history, agent, name))]
 
     def granted(self, history: History, agent: str, name: str) -> Tool | None:
-        holder, tool = history.live["agent"].get(agent), history.live["tool"].get(name)
-        return self.catalog.compiled(tool) if holder and tool and holder.grants.allow(name, tool.body) else None
+        return self.catalog.compiled(tool) if (tool := history.granted(agent, name)) else None

@@ -49,12 +49,8 @@ class Turns:
         return following
 
     async def _begin(self, principal: Principal, request: ChatRequest, context: Context, claim: Claim) -> Following:
-        caller, key, conversation_id, turn_id = (
-            principal.caller,
-            context.idempotency_key,
-            claim.conversation_id,
-            claim.turn_id,
-        )
+        caller, key = principal.caller, context.idempotency_key
+        conversation_id, turn_id = claim.conversation_id, claim.turn_id
         name, is_new = journal_name(caller, conversation_id), key is None and request.conversation_id is None
         for refusals in range(3):  # another round means that someone else appended in between
             journal = Journal(name) if is_new else await self.journals.take(name)

@@ -11,8 +11,8 @@ from msgspec import Struct
 from app.core.jsontext import JsonObject, dumps, loads
 from app.core.records import Codec
 from app.core.store import Store
+from app.core.tasks import for_each
 from app.core.views import timestamp
-from app.service.chores import for_each
 from app.telemetry.logs import log
 from app.tools.outbound import MaybeSent, NeverSent, Outbound
 

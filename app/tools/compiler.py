@@ -40,7 +40,7 @@ class CompiledTool:
         if _declare_bound(definition, structure):
             validator = translation.compile()
         certain, possible = structure.certain([structure.root]), structure.possible([structure.root])
-        if any("type" in node and "object" not in types_of(node) for node in certain):
+        if not structure.can_be_object:
             raise Invalid(
                 "input_schema.type", "must be `object`; to send another kind of body, use `http.body.argument`"
             )

@@ -9,7 +9,7 @@ from app.core.jsontext import BadJson, JsonObject, dumps, loads
 from app.core.models import ToolOffer
 from app.core.outputs import InvalidAnswer, Output
 from app.tools.schema.arguments import ArgumentReader
-from app.tools.schema.dialect import Translation, types_of
+from app.tools.schema.dialect import Translation
 from app.tools.schema.offer import Offer
 from app.tools.schema.structure import Structure
 
@@ -32,7 +32,7 @@ class _Output:
     def __init__(self, schema: JsonObject) -> None:
         translation = Translation(schema)
         validator, structure = translation.compile(), Structure(translation)
-        if any("type" in node and "object" not in types_of(node) for node in structure.certain([structure.root])):
+        if not structure.can_be_object:
             raise Invalid("output_schema.type", "must be `object`; put another kind of value in one of its properties")
         self._reader = ArgumentReader(structure, validator, ())
         self.offer = ToolOffer(

@@ -10,7 +10,6 @@ from app.catalog.catalog import Catalog
 from app.catalog.history import History, Version
 from app.catalog.lint.findings import Finding, findings_on, overlap, tokens_of
 from app.catalog.lint.neighbours import Neighbours
-from app.catalog.offers import Offers
 from app.core.errors import NotFound
 from app.core.models import Prompt
 from app.core.tokens import estimate_tokens
@@ -39,8 +38,7 @@ async def lint_agent(catalog: Catalog, history: History, name: str) -> Report:
     named = [history.live["tool"].get(tool) for tool in _agent(history, name).grants.names]
     await asyncio.to_thread(list, map(catalog.compiled, filter(None, named)))
     agent = _agent(history, name)
-    offers = catalog.offers if history is catalog.history else Offers(history, catalog.compiled)
-    prompt = offers.get(name, history.release).prompt
+    prompt = catalog.offers_in(history).get(name, history.release).prompt
     # Copies, because the registry goes on changing while the thread reads.
     tools, backends = dict(history.live["tool"]), dict(history.live["backend"])
 

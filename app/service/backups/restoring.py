@@ -15,10 +15,9 @@ from app.core.errors import Conflict
 from app.core.ids import random_id
 from app.core.records import Codec
 from app.core.store import Append, Kind, Store
-from app.core.tasks import batches
+from app.core.tasks import batches, for_each
 from app.service.backups.closing import Closer
 from app.service.backups.format import Counter, Document, Index, Journal, Record, reading
-from app.service.chores import for_each
 
 _AT_ONCE = 64
 _ANY_RECORD: Codec[Raw] = Codec(Raw)
@@ -95,7 +94,7 @@ class _Restorer:
     async def settle(self, journal: Journal, closer: Closer, keep_approvals: bool) -> None:
         turn = fold(map(ENTRIES.decode, journal.entries)).turns[-1]
         if turn.paused and keep_approvals:
-            await self._append(journal, journal.entries, min(asked.expires_at for asked in turn.pending_approvals))
+            await self._append(journal, journal.entries, turn.first_expiry)
             self.restored.paused_turns += 1
         elif turn.ended and keep_approvals:
             await self._append(journal, journal.entries)

@@ -19,7 +19,9 @@ class McpRequest(Request, frozen=True):
 class McpPlan:
     path_arguments: Collection[str] = ()
 
-    def __init__(self, mcp: McpBinding, input_schema: JsonObject, declared: Collection[str], bound: Collection[str]):
+    def __init__(
+        self, mcp: McpBinding, input_schema: JsonObject, declared: Collection[str], bound: Collection[str]
+    ) -> None:
         self._name = mcp.name
         self._input_schema = input_schema
         self._declared = declared

@@ -17,6 +17,7 @@ from app.tools.schema.dialect import (
     field_name,
     map_children,
     pattern_matcher,
+    types_of,
     validator_for,
 )
 
@@ -74,6 +75,10 @@ class Structure:
     def possible(self, schemas: Iterable[Schema]) -> list[JsonObject]:
         """`schemas` and all that they include for one value or another."""
         return self._closure(schemas, self._offered)
+
+    @property
+    def can_be_object(self) -> bool:
+        return all("type" not in node or "object" in types_of(node) for node in self.certain([self.root]))
 
     def can_hold(self, names: Iterable[str]) -> bool:
         """Whether a valid value can have a property at the end of these names."""

@@ -18,7 +18,7 @@ from app.api.routes.protocols.retries import Retries
 from app.api.sse import EventStream
 from app.core.calls import Tool
 from app.core.definitions.agent import DEFAULT_AGENT
-from app.core.errors import Conflict, NotFound, StoreUnavailable, Unavailable
+from app.core.errors import Conflict, StoreUnavailable, Unavailable, UnknownAgent
 from app.core.ids import digest, random_id
 from app.core.jsontext import JsonObject, dumps
 from app.core.paging import Listing, page_of_names
@@ -64,7 +64,7 @@ async def mcp(request: Request, agent: Agent = None) -> Response:
     principal, agent = await authenticate(request, "chat"), agent or DEFAULT_AGENT
     principal.require_agent(agent)
     if services_of(request).catalog.live_agent(agent) is None:
-        raise NotFound("There is no such agent.", code="unknown_agent")
+        raise UnknownAgent
     body = dumps(await read_json(request))
     if _exchange is None:
         _exchange = (await asyncio.to_thread(importlib.import_module, "app.protocols.mcp.server")).exchange

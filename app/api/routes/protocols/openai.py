@@ -14,7 +14,7 @@ from app.api.problems import problem, problem_of
 from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, carry_out, look, seed, streamed, takes_struct
 from app.api.routes.protocols.retries import Retries
 from app.api.turns import answer
-from app.core.errors import GatewayError
+from app.core.errors import GatewayError, UnknownAgent
 from app.core.ids import digest
 from app.core.jsontext import dumps, loads
 from app.core.principal import Principal
@@ -118,7 +118,7 @@ async def _with_their_errors(answering: Awaitable[Response]) -> Response:
     try:
         return await answering
     except GatewayError as error:
-        response = _with_error(problem_of(no_such_model() if error.code == "unknown_agent" else error))
+        response = _with_error(problem_of(no_such_model() if isinstance(error, UnknownAgent) else error))
         if error.status == 409 and error.retry_after is None:  # the SDKs take every 409 for a passing one
             response.headers["X-Should-Retry"] = "false"
         return response
