@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from app.cli.output import inline, say, shortened
+from app.cli.output import inline, say
+from app.core.text import shortened
 
 _MARKS = {"created": ("+", "green"), "replaced": ("~", "yellow"), "deleted": ("-", "red")}
 _BRIEF = 100

@@ -13,7 +13,6 @@ from app.core.errors import Invalid, StoreUnavailable
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 from app.main import create_app
-from app.service.bundles import Bundles
 from app.service.services import Services
 from app.settings.config import Config, load_config, naming_file, read_variables
 from app.settings.environment import Settings
@@ -58,7 +57,7 @@ def _with_default_model(settings: Settings, config: Config) -> Settings:
 
 async def _apply(services: Services, config: Config, tries: int = _TRIES_FOR_THE_STORE) -> JsonObject:
     try:
-        return await Bundles(services.registry).apply(_THE_FILE, config.bundle)
+        return await services.bundles.apply(_THE_FILE, config.bundle)
     except Invalid as error:
         raise Invalid("", "; ".join([error.message, *config.notes])) from None
     except StoreUnavailable:

@@ -9,9 +9,10 @@ from contextlib import suppress
 import httpx2
 
 from app.cli.client import Unreachable
-from app.cli.output import CommandFailed, inline, one_line, say, shortened
+from app.cli.output import CommandFailed, inline, one_line, say
 from app.cli.remote import Remote, segment
 from app.core.jsontext import JsonObject
+from app.core.text import shortened
 
 _RECONNECTIONS = 5
 _LARGEST_EVENT = 64 * 2**20

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.output import CommandFailed, say, shortened, table
+from app.cli.output import CommandFailed, say, table
 from app.cli.remote import Remote, Stage, Staged, connected, segment
+from app.core.text import shortened
 
 commands = typer.Typer(name="tools", help="List, search, test and delete tools.", no_args_is_help=True)
 

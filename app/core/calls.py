@@ -12,6 +12,7 @@ from app.core.definitions.tool import ToolDefinition
 from app.core.errors import GatewayError
 from app.core.jsontext import JsonObject, dumps
 from app.core.models import ToolOffer
+from app.core.text import shortened
 
 MAX_REFUSAL_LENGTH = 1000
 
@@ -68,7 +69,7 @@ class CallRefused(Exception):
     """A call ends here, and nothing is sent."""
 
     def __init__(self, code: ErrorCode, message: str) -> None:
-        message = message if len(message) <= MAX_REFUSAL_LENGTH else message[: MAX_REFUSAL_LENGTH - 1] + "…"
+        message = shortened(message, MAX_REFUSAL_LENGTH)
         super().__init__(message)
         self.outcome = failure(code, message)
 

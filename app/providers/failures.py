@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from app.core.definitions.backend import MASK
 from app.core.jsontext import BadJson, loads
 from app.core.models import FailureCode
 from app.core.retry import read_retry_after
@@ -92,7 +93,7 @@ class Failure(Exception):
     def describe(self, secrets: list[str]) -> str:
         detail = self.detail
         for secret in secrets:
-            detail = detail.replace(secret, "***")
+            detail = detail.replace(secret, MASK)
         detail = " ".join(detail[:400].encode(errors="replace").decode().split())
         return self._summary + (f" (HTTP {self.status})" if self.status else "") + (f": {detail}" if detail else ".")
 

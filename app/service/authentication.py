@@ -1,7 +1,8 @@
 """From a bearer credential to who is calling."""
 
 import time
-from operator import itemgetter
+from operator import attrgetter
+from typing import NamedTuple
 
 import jwt
 from cachetools import TTLCache
@@ -25,16 +26,22 @@ _REASONS = {
 }
 
 
+class _Verified(NamedTuple):
+    principal: Principal
+    expires_at: float
+    characters: int
+    """The token's length, which bounds its claims."""
+
+
 class Authenticator:
     def __init__(self, catalog: Catalog, keys: Keys, tokens: BrowserTokens, issuer: Issuer | None) -> None:
         self._catalog = catalog
         self._keys = keys
         self._tokens = tokens
         self._issuer = issuer
-        self._verified: TTLCache[str, tuple[Principal, float, int]] = TTLCache(
-            _TRUSTED_CHARACTERS, _TRUSTED_SECONDS, getsizeof=itemgetter(2)
+        self._verified: TTLCache[str, _Verified] = TTLCache(
+            _TRUSTED_CHARACTERS, _TRUSTED_SECONDS, getsizeof=attrgetter("characters")
         )
-        """By token: whom it stands for, when it expires, and its length, which bounds its claims."""
 
     async def authenticate(self, credential: str, user: str | None) -> Principal:
         """Also brings the registry up to date, so a revocation or any other change holds from the next request."""
@@ -50,8 +57,8 @@ class Authenticator:
 
     async def _end_user(self, token: str) -> Principal:
         # A signature costs more than the rest of a turn's checks together, so it is not checked on every request.
-        if (known := self._verified.get(token)) and time.time() < known[1]:
-            principal = known[0]
+        if (known := self._verified.get(token)) and time.time() < known.expires_at:
+            principal = known.principal
             if principal.caller.source.startswith("issuer:") or self._keys.by_id(principal.key_id):
                 return principal
         try:
@@ -64,5 +71,5 @@ class Authenticator:
                 raise Unauthenticated("This gateway accepts no issuer's JWTs; see TOOLGATE_JWT_ISSUER.")
         except (jwt.PyJWTError, ValueError) as error:
             raise Unauthenticated(f"The token {_REASONS.get(type(error), 'is not valid')}.") from None
-        self._verified[token] = principal, expires_at, len(token)
+        self._verified[token] = _Verified(principal, expires_at, len(token))
         return principal

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import jwt
 
 from app.core.caller import Caller
-from app.core.definitions.key import KeyDefinition
 from app.core.errors import Forbidden, Invalid, Unauthenticated
 from app.core.ids import random_id
 from app.core.jsontext import JsonObject, dumps
@@ -42,17 +41,17 @@ class BrowserTokens:
 
     def verify(self, token: str, key_id: str) -> tuple[Principal, float]:
         """Who it stands for, and until when. Whatever its maker's role, a token can only chat."""
-        maker = self._keys.by_id(key_id)
-        for secret in self._secrets(maker[1]) if maker else ():
-            try:
-                payload = jwt.decode(token, secret, ["HS256"], options={"require": ["exp"]})
-            except jwt.InvalidSignatureError:
-                continue
-            assert maker
-            agents = maker[0].agents if payload["agents"] is None else payload["agents"]
-            key: KeyDefinition = maker[0].model_copy(update={"role": "chat", "agents": agents})
-            caller = Caller(f"key:{key.name}", payload.get("sub"), payload["claims"], payload.get("visitor"))
-            return Principal(key, key_id, caller, is_end_user=True), payload["exp"]
+        if maker := self._keys.by_id(key_id):
+            definition, key_hash = maker
+            for secret in self._secrets(key_hash):
+                try:
+                    payload = jwt.decode(token, secret, ["HS256"], options={"require": ["exp"]})
+                except jwt.InvalidSignatureError:
+                    continue
+                agents = definition.agents if payload["agents"] is None else payload["agents"]
+                key = definition.model_copy(update={"role": "chat", "agents": agents})
+                caller = Caller(f"key:{key.name}", payload.get("sub"), payload["claims"], payload.get("visitor"))
+                return Principal(key, key_id, caller, is_end_user=True), payload["exp"]
         raise Unauthenticated("The token is not valid, or the key that made it is revoked.")
 
     def _secrets(self, key_hash: str) -> list[bytes]:

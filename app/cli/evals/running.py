@@ -11,9 +11,10 @@ from rich.progress import MofNCompleteColumn, Progress
 from app.cli.client import Client, Refused, Unreachable
 from app.cli.evals.cases import Case
 from app.cli.evals.judging import confusions, fault
-from app.cli.output import counted, inline, one_line, say, shortened, table
+from app.cli.output import counted, inline, one_line, say, table
 from app.cli.remote import segment
 from app.core.jsontext import JsonObject
+from app.core.text import shortened
 
 _SAME_FOR_EVERY_CASE = ("unreachable", "unauthenticated", "forbidden", "not_found", "unknown_agent", "model_auth")
 _FAILURES_SHOWN = 20

@@ -7,7 +7,8 @@ from urllib.parse import quote, unquote, unquote_plus
 from app.core.definitions.tool import HttpBinding, HttpBody, HttpParameter, Place
 from app.core.errors import Invalid
 from app.tools.request.bodies import encoding_of
-from app.tools.request.names import folded, header_key, is_reserved_header, is_surely_credential
+from app.tools.request.credentials import is_surely_credential
+from app.tools.request.names import folded, header_key, is_reserved_header
 from app.tools.request.styles import Slot
 
 HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")

@@ -9,6 +9,7 @@ from jsonschema_rs import Draft202012Validator
 
 from app.core.calls import CallRefused
 from app.core.jsontext import JsonObject, dumps, is_too_deep
+from app.core.text import shortened
 from app.tools.schema.dialect import Location, Schema
 from app.tools.schema.offer import choose_aliases
 from app.tools.schema.problems import UNDECLARED, Problem, problems
@@ -56,12 +57,12 @@ class ArgumentReader:
             return CallRefused(
                 "login_required", "This tool cannot be used with the identity that the user signed in with."
             )
-        sentences = dict.fromkeys(f"{self._label(location)}: {_clipped(why, 240)}" for location, why in found)
+        sentences = dict.fromkeys(f"{self._label(location)}: {shortened(why, 240)}" for location, why in found)
         return CallRefused("invalid_arguments", "; ".join(sentences))
 
     def _label(self, location: Location) -> str:
-        steps = (f"[{s}]" if isinstance(s, int) else f".{_clipped(self.aliases.get(s, s), 64)}" for s in location)
-        return _clipped("".join(steps).removeprefix("."), 160) or "arguments"
+        steps = (f"[{s}]" if isinstance(s, int) else f".{shortened(self.aliases.get(s, s), 64)}" for s in location)
+        return shortened("".join(steps).removeprefix("."), 160) or "arguments"
 
     def _restore(self, value: Any, schemas: list[Schema], strict: bool) -> Any:
         if type(value) not in (dict, list) or not (nodes := self._structure.possible(schemas)):
@@ -112,7 +113,3 @@ def _check_limits(arguments: JsonObject) -> None:
         raise CallRefused("invalid_arguments", "The arguments hold text that is not valid Unicode.") from None
     if size > MAX_ARGUMENT_BYTES:
         raise CallRefused("invalid_arguments", f"The arguments must be at most {MAX_ARGUMENT_BYTES:,} bytes.")
-
-
-def _clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
