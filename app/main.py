@@ -19,27 +19,28 @@ from app.catalog.vault import Vault
 from app.core.definitions.endpoint import EndpointDefinition
 from app.core.tasks import in_background
 from app.providers.gateway import ModelGateway
-from app.service import recovery, webhooks
-from app.service.admission import Admission
-from app.service.approvals import ApprovalQueue, Approvals
-from app.service.authentication import Authenticator
-from app.service.bundles import Bundles
+from app.service.access.admission import Admission
+from app.service.access.authentication import Authenticator
+from app.service.access.issuer import Issuer, IssuerSettings
+from app.service.access.keys import Keys
+from app.service.access.tokens import BrowserTokens
+from app.service.chat import recovery
+from app.service.chat.approvals import ApprovalQueue, Approvals
+from app.service.chat.conversations import Conversations
+from app.service.chat.erasure import Erasure
+from app.service.chat.opening import Opener
+from app.service.chat.tool_search import ToolSearch
+from app.service.chat.turns import Turns
+from app.service.chat.workers import Workers
 from app.service.chores import every
-from app.service.conversations import Conversations
-from app.service.erasure import Erasure
-from app.service.escalations import Escalations
-from app.service.imports import Imports
-from app.service.issuer import Issuer, IssuerSettings
-from app.service.keys import Keys
-from app.service.opening import Opener
-from app.service.registry import Registry
-from app.service.releases import Releases
+from app.service.operators import webhooks
+from app.service.operators.escalations import Escalations
+from app.service.registry.bundles import Bundles
+from app.service.registry.definitions import Registry
+from app.service.registry.imports import Imports
+from app.service.registry.releases import Releases
+from app.service.registry.trials import Trials
 from app.service.services import Services
-from app.service.tokens import BrowserTokens
-from app.service.tool_search import ToolSearch
-from app.service.trials import Trials
-from app.service.turns import Turns
-from app.service.workers import Workers
 from app.settings.credentials import find_credentials
 from app.settings.endpoints import default_model, vendor_endpoints
 from app.settings.environment import Settings, webhook_key

@@ -11,7 +11,7 @@ from cryptography.fernet import Fernet
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from app.service import issuer
+from app.service.access import issuer
 from tests.harness.backend import respond
 from tests.harness.client import eventually, expect, path_of, problem
 from tests.harness.gateway import ENCRYPTION_KEY, MODELS

@@ -11,8 +11,8 @@ from app.main import webhook_target
 from app.service.backups.closing import Closer
 from app.service.backups.restoring import Restored, is_empty, restore
 from app.service.backups.saving import save
-from app.service.escalations import Escalations
-from app.service.webhooks import Webhooks
+from app.service.operators.escalations import Escalations
+from app.service.operators.webhooks import Webhooks
 from app.settings.credentials import find_credentials
 from app.settings.environment import Settings
 from app.store.opening import open_store

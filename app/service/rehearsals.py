@@ -23,9 +23,9 @@ from app.core.models import ModelAttempt, ModelFailed, ModelRequest, Prompt, Too
 from app.core.requests import MAX_MESSAGE_CHARACTERS
 from app.core.tool_search import MOST_OFFERED, SEARCH_TOOL
 from app.core.transcript import Call, Reply, Result, Step, Transcript, UserMessage, plain_answer
-from app.service.registry import take_name
+from app.service.chat.tool_search import ToolSearch
+from app.service.registry.definitions import take_name
 from app.service.services import Services
-from app.service.tool_search import ToolSearch
 from app.tools.outputs import compile_output
 
 _NOWHERE = {"backend": "rehearsal", "http": {"method": "POST", "path": "/"}}

@@ -7,20 +7,20 @@ from app.catalog.catalog import Catalog
 from app.catalog.search.finder import ToolFinder
 from app.core.models import Models
 from app.core.store import Store
-from app.service.approvals import Approvals
-from app.service.authentication import Authenticator
-from app.service.bundles import Bundles
-from app.service.conversations import Conversations
-from app.service.erasure import Erasure
-from app.service.escalations import Escalations
-from app.service.imports import Imports
-from app.service.keys import Keys
-from app.service.registry import Registry
-from app.service.releases import Releases
-from app.service.tokens import BrowserTokens
-from app.service.trials import Trials
-from app.service.turns import Turns
-from app.service.workers import Workers
+from app.service.access.authentication import Authenticator
+from app.service.access.keys import Keys
+from app.service.access.tokens import BrowserTokens
+from app.service.chat.approvals import Approvals
+from app.service.chat.conversations import Conversations
+from app.service.chat.erasure import Erasure
+from app.service.chat.turns import Turns
+from app.service.chat.workers import Workers
+from app.service.operators.escalations import Escalations
+from app.service.registry.bundles import Bundles
+from app.service.registry.definitions import Registry
+from app.service.registry.imports import Imports
+from app.service.registry.releases import Releases
+from app.service.registry.trials import Trials
 from app.telemetry.metrics import Metrics
 
 

@@ -53,8 +53,8 @@ async def real_store(environment, tmp_path):
 
 @pytest.fixture
 async def mortal(environment, real_store, backend, logs, monkeypatch):
-    monkeypatch.setattr("app.service.recovery.SCAN_SECONDS", 0.03)
-    monkeypatch.setattr("app.service.following.POLL_SECONDS", 0.005)
+    monkeypatch.setattr("app.service.chat.recovery.SCAN_SECONDS", 0.03)
+    monkeypatch.setattr("app.service.chat.following.POLL_SECONDS", 0.005)
     with mock.patch.dict(os.environ, environment, clear=True):
         settings = load_settings(None, lease_seconds=600)
     async with MortalGateway(create_app(settings), real_store) as gateway:

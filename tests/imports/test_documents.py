@@ -135,5 +135,5 @@ async def test_loops_that_are_written_in_unusual_places_end(team):
 
 
 async def test_a_small_document_that_proves_slow_is_converted_in_a_process(team, monkeypatch):
-    monkeypatch.setattr("app.service.conversion.THREAD_SECONDS", -1)
+    monkeypatch.setattr("app.service.registry.conversion.THREAD_SECONDS", -1)
     assert names(await team.load(SAME)) == ["shop_list_orders"]

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from app.catalog.openapi.candidates import Selection
 from app.catalog.openapi.document import Destination
 from app.core.errors import Invalid
-from app.service.conversion import convert
+from app.service.registry.conversion import convert
 from tests.harness.backend import MockBackend
 from tests.imports.team import INTEGER, STRING, document, names, operation, parameter, reasons, record, ref
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import jwt
 import pytest
 
-from app.service import conversations as conversations_module
+from app.service.chat import conversations as conversations_module
 from tests.harness.backend import MockBackend, held_until, reset, respond
 from tests.harness.client import eventually, expect, path_of
 from tests.ops.steps import WEBHOOK_SECRET, call, open_shop, stored

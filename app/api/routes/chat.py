@@ -11,7 +11,7 @@ from app.core.paging import Listing
 from app.core.requests import ChatRequest, Decisions, TokenRequest
 from app.core.shapes import Conversation, ConversationSummary, Token
 from app.core.views import TurnView
-from app.service.opening import Context
+from app.service.chat.opening import Context
 
 router = APIRouter(tags=["chat"])
 

@@ -9,7 +9,7 @@ from app.api.bodies import Json, read_bytes
 from app.api.parameters import DryRun, Stage
 from app.catalog.openapi.candidates import Selection
 from app.catalog.openapi.reconcile import Report
-from app.service.imports import MAX_DOCUMENT_BYTES
+from app.service.registry.imports import MAX_DOCUMENT_BYTES
 
 _PATTERN = "A tag, method, path or operation, with `*` and `?`. `tag:`, `method:`, `path:` or `operation:` says which."
 _DOCUMENT = {

@@ -9,7 +9,7 @@ from app.api.parameters import DEFAULT_LIMIT, Cursor, Limit
 from app.core.definitions.key import KeyDefinition
 from app.core.paging import Listing
 from app.core.shapes import AuditEntry, Key, NewKey
-from app.service.audit import audit_page
+from app.service.registry.audit import audit_page
 
 router = APIRouter(tags=["keys"])
 

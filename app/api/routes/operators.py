@@ -11,7 +11,7 @@ from app.core.paging import Listing
 from app.core.requests import Decision, ResolveRequest
 from app.core.shapes import Escalation, QueuedApproval, Trace
 from app.core.views import TurnView
-from app.service.escalations import State
+from app.service.operators.escalations import State
 
 router = APIRouter(tags=["operators"])
 

@@ -15,7 +15,7 @@ from app.core.definitions.base import Name
 from app.core.definitions.tool import ToolDefinition
 from app.core.paging import Listing
 from app.core.shapes import Agent, Backend, Tool
-from app.service.registry import Collection, TaggedView
+from app.service.registry.definitions import Collection, TaggedView
 
 
 def _respond(kind: Collection, stored: TaggedView) -> Response:

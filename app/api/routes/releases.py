@@ -12,9 +12,9 @@ from app.api.parameters import DEFAULT_LIMIT, Cursor, DryRun, IfMatch, Limit, St
 from app.core.definitions.base import NAME_PATTERN
 from app.core.documents import load_document
 from app.core.shapes import Applied, Published, Release, ReleasePage, Staged
-from app.service.bundles import Bundle
-from app.service.registry import COLLECTIONS
-from app.service.releases import Part, ReleaseRequest
+from app.service.registry.bundles import Bundle
+from app.service.registry.definitions import COLLECTIONS
+from app.service.registry.releases import Part, ReleaseRequest
 
 MAX_BUNDLE_BYTES = 16 * 2**20
 

@@ -6,7 +6,7 @@ from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_body
 from app.api.document import takes
 from app.core.shapes import TrialReport
-from app.service.trials import Trial
+from app.service.registry.trials import Trial
 
 router = APIRouter(tags=["tools"])
 

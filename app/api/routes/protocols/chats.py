@@ -20,9 +20,9 @@ from app.core.requests import Decisions
 from app.protocols.reading import Said, exchanges
 from app.protocols.threads import Decide, Join, Plan, Start
 from app.protocols.writing import Encoder
-from app.service.conversations import busy, journal_name
-from app.service.following import Following
-from app.service.opening import Context
+from app.service.chat.conversations import busy, journal_name
+from app.service.chat.following import Following
+from app.service.chat.opening import Context
 from app.service.services import Services
 
 MAX_HISTORY_BYTES = 48 * 2**20

@@ -26,7 +26,7 @@ from app.core.principal import Principal
 from app.core.requests import ChatRequest
 from app.core.transcript import Call
 from app.protocols.mcp.tools import META_KEY, Called
-from app.service.opening import Context
+from app.service.chat.opening import Context
 
 _PAGE = 100
 _QUIET_SECONDS = 3

@@ -29,8 +29,8 @@ from app.protocols.openai.reply import (
 from app.protocols.openai.request import Completion, CompletionRequest, completion_of, no_such_model, read_request
 from app.protocols.openai.shapes import ChatCompletion, Model, ModelList
 from app.protocols.threads import has_sent_a_write
-from app.service.following import Following
-from app.service.opening import Context
+from app.service.chat.following import Following
+from app.service.chat.opening import Context
 
 router = APIRouter(prefix="/v1")
 

@@ -8,11 +8,11 @@ from app.core.errors import Conflict, NotFound
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 from app.core.tasks import for_each
-from app.service.approvals import ApprovalQueue
-from app.service.conversations import busy
-from app.service.escalations import Escalations
-from app.service.idempotency import erase_claims
-from app.service.turns import Turns
+from app.service.chat.approvals import ApprovalQueue
+from app.service.chat.conversations import busy
+from app.service.chat.idempotency import erase_claims
+from app.service.chat.turns import Turns
+from app.service.operators.escalations import Escalations
 
 _ROUNDS = 5
 

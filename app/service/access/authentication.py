@@ -10,9 +10,9 @@ from cachetools import TTLCache
 from app.catalog.catalog import Catalog
 from app.core.errors import Forbidden, Unauthenticated
 from app.core.principal import Principal
-from app.service.issuer import Issuer
-from app.service.keys import Keys
-from app.service.tokens import TOKEN_TYPE, BrowserTokens
+from app.service.access.issuer import Issuer
+from app.service.access.keys import Keys
+from app.service.access.tokens import TOKEN_TYPE, BrowserTokens
 
 MAX_TOKEN_CHARACTERS = 16_384
 _TRUSTED_SECONDS = 60

@@ -13,8 +13,8 @@ from app.core.definitions.base import Input, parse
 from app.core.errors import Invalid
 from app.core.jsontext import MAX_DEPTH, JsonObject, is_too_deep
 from app.core.principal import Principal
-from app.service.reach import may_read, require_control
-from app.service.registry import COLLECTIONS, Collection, Registry, take_name
+from app.service.registry.definitions import COLLECTIONS, Collection, Registry, take_name
+from app.service.registry.reach import may_read, require_control
 
 
 class Bundle(Input):

@@ -10,7 +10,7 @@ from app.core.entries import Entry, TurnResumed
 from app.core.errors import NewerFormat
 from app.core.store import Store
 from app.core.tasks import for_each
-from app.service.workers import Workers
+from app.service.chat.workers import Workers
 from app.telemetry.logs import log
 from app.telemetry.metrics import Metrics
 

@@ -12,7 +12,7 @@ from app.core.entries import Problem
 from app.core.errors import GatewayError, NotFound, Unavailable
 from app.core.store import Store
 from app.core.views import TurnView
-from app.service.workers import Job, Workers
+from app.service.chat.workers import Job, Workers
 
 POLL_SECONDS = 0.1
 _ELSEWHERE = "The turn goes on; follow it again, or repeat the request with its Idempotency-Key."

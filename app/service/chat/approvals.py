@@ -19,11 +19,11 @@ from app.core.principal import Principal
 from app.core.requests import Decision, Decisions
 from app.core.store import Store
 from app.core.views import timestamp
-from app.service.conversations import journal_name, latest_turn
-from app.service.following import Following
-from app.service.keys import Keys
-from app.service.turns import Turns
-from app.service.webhooks import Webhooks
+from app.service.access.keys import Keys
+from app.service.chat.conversations import journal_name, latest_turn
+from app.service.chat.following import Following
+from app.service.chat.turns import Turns
+from app.service.operators.webhooks import Webhooks
 
 _QUEUE = "approvals/operator"
 

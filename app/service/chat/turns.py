@@ -15,11 +15,11 @@ from app.core.principal import Principal
 from app.core.requests import ChatRequest
 from app.core.store import Store
 from app.core.views import TurnView
-from app.service.conversations import Conversations, busy, journal_name, latest_turn
-from app.service.following import Following
-from app.service.idempotency import Claim, first_claim, settle_claim
-from app.service.opening import Context, Opener
-from app.service.workers import Job, Workers
+from app.service.chat.conversations import Conversations, busy, journal_name, latest_turn
+from app.service.chat.following import Following
+from app.service.chat.idempotency import Claim, first_claim, settle_claim
+from app.service.chat.opening import Context, Opener
+from app.service.chat.workers import Job, Workers
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,7 +20,7 @@ from app.core.records import Codec
 from app.core.requests import ResolveRequest
 from app.core.store import Store
 from app.core.views import timestamp
-from app.service.webhooks import Webhooks
+from app.service.operators.webhooks import Webhooks
 
 State = Literal["open", "resolved"]
 

@@ -20,9 +20,9 @@ from app.core.requests import ChatRequest
 from app.core.tokens import estimate_tokens
 from app.core.tool_search import MOST_UNDEFERRED
 from app.core.transcript import Call
-from app.service.admission import Admission
-from app.service.conversations import busy
-from app.service.escalations import Escalations
+from app.service.access.admission import Admission
+from app.service.chat.conversations import busy
+from app.service.operators.escalations import Escalations
 
 CACHE_LIFE_SECONDS = 30 * 60
 """After this long no provider has the prompt cached, so moving to the current release costs nothing."""

@@ -13,7 +13,7 @@ from app.core.jsontext import JsonObject, dumps
 from app.core.principal import Principal
 from app.core.requests import TokenRequest
 from app.core.views import timestamp
-from app.service.keys import Keys
+from app.service.access.keys import Keys
 
 TOKEN_TYPE = "toolgate+jwt"
 MAX_CLAIMS_BYTES = 4096

@@ -20,8 +20,15 @@ from app.core.jsontext import JsonObject
 from app.core.models import Models
 from app.core.paging import Listing, page_of_names
 from app.core.principal import Principal
-from app.service.agent_checks import check_agent
-from app.service.reach import may_read, require_backend, require_check, require_control, require_hosts, require_role
+from app.service.registry.agent_checks import check_agent
+from app.service.registry.reach import (
+    may_read,
+    require_backend,
+    require_check,
+    require_control,
+    require_hosts,
+    require_role,
+)
 
 Collection = Literal["backend", "tool", "agent"]
 COLLECTIONS: tuple[Collection, ...] = get_args(Collection)

@@ -18,8 +18,8 @@ from app.core.jsontext import JsonObject
 from app.core.paging import decode_cursor, encode_cursor
 from app.core.principal import Principal
 from app.core.views import timestamp
-from app.service.reach import may_read, require_backend
-from app.service.registry import Registry, TaggedView, check_match
+from app.service.registry.definitions import Registry, TaggedView, check_match
+from app.service.registry.reach import may_read, require_backend
 
 SUMMARY_SIZE = 10
 

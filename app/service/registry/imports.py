@@ -16,8 +16,8 @@ from app.core.definitions.tool import ToolDefinition
 from app.core.errors import Conflict, Invalid, NotFound
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
-from app.service.conversion import convert
-from app.service.reach import require_backend, require_check, require_hosts
+from app.service.registry.conversion import convert
+from app.service.registry.reach import require_backend, require_check, require_hosts
 from app.tools.sender import Sender
 
 MAX_DOCUMENT_BYTES = 32 * 2**20

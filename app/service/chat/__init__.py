@@ -1,0 +1,1 @@
+"""A conversation's life: starting, running, following, approving, recovering and erasing its turns."""
