@@ -10,6 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 from prometheus_client import start_http_server
 
+from app.api.connections import BoundedHttp
 from app.core.errors import StartupError
 from app.service.services import Services
 from app.settings.environment import Settings
@@ -50,7 +51,7 @@ def url_of(listener: socket.socket) -> str:
 async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=BoundedHttp,
         ws="none",
         lifespan="off",
         log_config=None,

@@ -14,6 +14,7 @@ from app.core.jsontext import MAX_DEPTH, BadJson, dumps, is_too_deep, loads
 MAX_BODY_BYTES = 4 * 2**20
 MAX_CHAT_BYTES = 16 * 2**20
 """With room for attachments in base64."""
+MAX_VALUES = 1_000_000
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -37,10 +38,18 @@ async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     return bytes(body)
 
 
+async def read_json_text(request: Request, limit: int) -> bytes:
+    """Parsed, tiny values take fifty times their size, so they are counted first."""
+    text = await read_bytes(request, limit)
+    if len(text) > MAX_VALUES and sum(map(text.count, b",[{")) > MAX_VALUES:
+        raise TooLarge(f"The body has more than {MAX_VALUES:,} commas and opening brackets.")
+    return text
+
+
 async def read_json(request: Request, limit: int = MAX_BODY_BYTES) -> Any:
     """An empty body is an empty object."""
     try:
-        value = loads((await read_bytes(request, limit)).removeprefix(codecs.BOM_UTF8) or b"{}")
+        value = loads((await read_json_text(request, limit)).removeprefix(codecs.BOM_UTF8) or b"{}")
     except BadJson as error:
         raise Invalid("", f"The body is not valid JSON: {error}.", code="invalid_json") from None
     if is_too_deep(value):

@@ -52,7 +52,7 @@ class ChatRequest(Input):
     def _check_content(self) -> Self:
         if not (self.attachments or self.message.strip()):
             raise Invalid("message", "must not be blank")
-        if sum(len(attachment.data) for attachment in self.attachments) * 3 // 4 > MAX_ATTACHED_BYTES:
+        if sum(len(attachment.data.rstrip("=")) * 3 // 4 for attachment in self.attachments) > MAX_ATTACHED_BYTES:
             raise Invalid("attachments", f"must be at most {MAX_ATTACHED_BYTES // 2**20} MB in all")
         return self
 

@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 
 from app.api.auth import authenticate
-from app.api.bodies import read_bytes
+from app.api.bodies import read_json_text
 from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, Agent, carry_out, streamed, takes_struct
 from app.protocols.ag_ui.request import RunAgentInput, read_request, submission_of
 from app.protocols.ag_ui.stream import RunStream
@@ -18,7 +18,7 @@ router = APIRouter(default_response_class=Response)
 async def ag_ui_run(request: Request, agent: Agent = None) -> Response:
     """Runs a turn, or resumes one from its interrupts."""
     principal = await authenticate(request, "chat")
-    run = read_request(body := await read_bytes(request, MAX_HISTORY_BYTES))
+    run = read_request(body := await read_json_text(request, MAX_HISTORY_BYTES))
     submission = submission_of(run, agent)
     following = await carry_out(request, principal, run.thread_id, partial(plan, submission))
     return streamed(following, RunStream(run, body, following.already_seen))

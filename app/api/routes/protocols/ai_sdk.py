@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 
 from app.api.auth import Chatter, Gateway, authenticate
-from app.api.bodies import read_bytes
+from app.api.bodies import read_json_text
 from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, carry_out, streamed, takes_struct
 from app.core.errors import NotFound
 from app.protocols.ai_sdk.request import Shown, UiChatRequest, read_request, submission_of
@@ -19,7 +19,7 @@ router = APIRouter(default_response_class=Response)
 async def ai_sdk_chat(request: Request) -> Response:
     """Sends, edits or regenerates a message, or answers approvals. The reply is a UI message stream."""
     principal = await authenticate(request, "chat")
-    body = read_request(await read_bytes(request, MAX_HISTORY_BYTES))
+    body = read_request(await read_json_text(request, MAX_HISTORY_BYTES))
     submission, shown = submission_of(body)
     following = await carry_out(request, principal, body.id, partial(plan, submission))
     return streamed(

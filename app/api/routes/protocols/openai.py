@@ -8,7 +8,7 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 
 from app.api.auth import authenticate, services_of, text_header
-from app.api.bodies import Json, read_bytes
+from app.api.bodies import Json, read_json_text
 from app.api.document import reads
 from app.api.problems import problem, problem_of
 from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, carry_out, look, seed, streamed, takes_struct
@@ -70,7 +70,7 @@ async def _models(request: Request, only: str | None) -> Response:
 
 async def _complete(request: Request) -> Response:
     principal = await authenticate(request, "chat")
-    body = read_request(raw := await read_bytes(request, MAX_HISTORY_BYTES))
+    body = read_request(raw := await read_json_text(request, MAX_HISTORY_BYTES))
     is_task = text_header(request, "Toolgate-Task") is not None
     conversation_id = None if is_task else text_header(request, "Toolgate-Conversation")
     asked = completion_of(body, conversation_id, is_task=is_task)
