@@ -5,7 +5,8 @@ import itertools
 
 import pytest
 
-from tests.harness.client import expect, problem
+from app.api import bodies
+from tests.harness.client import eventually, expect, problem
 from tests.simulator import Reply, Usage
 
 
@@ -48,3 +49,31 @@ async def test_a_full_replica_refuses_early_and_its_turns_finish(start_gateway, 
 
     assert sorted(response.status_code for response in await asyncio.gather(*posts)) == [200] * 3 + [503] * 5
     assert len(expect(await gateway.get("/conversations"), 200)["items"]) == 3
+
+
+@pytest.mark.parametrize("api", ["chat"])
+async def test_a_budget_in_money_does_not_pass_for_a_limit_on_a_model_without_a_price(gateway):
+    client = await gateway.new_key("chat", daily_cost_usd=5)
+    problem(await client.post_chat(), 409, "no_price")
+
+
+async def test_large_bodies_on_their_way_share_a_budget_that_small_ones_ignore(gateway, sim, monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_ARRIVING_BYTES", 1_000_000)
+    sim.responder = lambda _: "Hi."
+    large, go_on = b'{"message": "Hi"' + b" " * 700_000, asyncio.Event()
+
+    async def stalling():
+        yield large
+        await go_on.wait()
+        yield b"}"
+
+    async def has_arrived():
+        return gateway.app.state.uploads.arriving == len(large)
+
+    stalled = asyncio.create_task(gateway.http.post("/chat", content=stalling(), headers=gateway.headers()))
+    await eventually(has_arrived)
+    problem(await gateway.post("/chat", large + b"}"), 503, "overloaded")
+    await gateway.chat()
+    go_on.set()
+    expect(await stalled, 200)
+    expect(await gateway.post("/chat", large + b"}"), 200)

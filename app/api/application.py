@@ -6,6 +6,7 @@ from importlib.metadata import version
 from fastapi import FastAPI
 from starlette.types import StatelessLifespan
 
+from app.api.bodies import Uploads
 from app.api.cors import ChatCors
 from app.api.document import serve_document
 from app.api.problems import handle_errors
@@ -56,6 +57,7 @@ def build_api(lifespan: StatelessLifespan[FastAPI], cors_origins: Sequence[str])
         console,
     ):
         app.include_router(module.router)
+    app.state.uploads = Uploads()
     handle_errors(app)
     app.add_middleware(Shortcut, {"/chat": chat.chat, **protocols.TURN_HANDLERS})
     if cors_origins:

@@ -8,13 +8,16 @@ from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
 from app.core.definitions.base import parse
-from app.core.errors import BadRequest, Invalid, TooLarge
+from app.core.errors import BadRequest, Invalid, TooLarge, Unavailable
 from app.core.jsontext import MAX_DEPTH, BadJson, dumps, is_too_deep, loads
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_CHAT_BYTES = 16 * 2**20
 """With room for attachments in base64."""
 MAX_VALUES = 1_000_000
+MAX_ARRIVING_BYTES = 256 * 2**20
+
+_SMALL_BYTES = 256 * 1024
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -26,15 +29,31 @@ class Json(Response):
         return dumps(content)
 
 
+class Uploads:
+    """The bytes of large bodies that are still arriving at one replica."""
+
+    arriving = 0
+
+
 async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
-    body = bytearray()
+    body, counted = bytearray(), 0
     try:
         async for chunk in request.stream():
             body += chunk
             if len(body) > limit:
                 raise TooLarge(f"The body is larger than {limit // 2**20} MB.")
+            if len(body) > _SMALL_BYTES:
+                uploads: Uploads = request.app.state.uploads
+                uploads.arriving, counted = uploads.arriving + len(body) - counted, len(body)
+                if uploads.arriving > MAX_ARRIVING_BYTES:
+                    raise Unavailable(
+                        "Too many large bodies are arriving. Try again.", code="overloaded", retry_after=1
+                    )
     except ClientDisconnect:
         raise BadRequest("The connection closed before the body was whole.") from None
+    finally:
+        if counted:
+            uploads.arriving -= counted
     return bytes(body)
 
 

@@ -17,7 +17,12 @@ class Shortcut:
         self._posts = posts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or (handler := self._posts.get(scope["path"])) is None:
+        # Query parameters need FastAPI, which validates them and passes them on.
+        if (
+            scope.get("method") != "POST"
+            or scope["query_string"]
+            or (handler := self._posts.get(scope["path"])) is None
+        ):
             await self._app(scope, receive, send)
             return
         try:

@@ -89,6 +89,8 @@ class Tool(Protocol):
     definition: ToolDefinition
     offer: ToolOffer
     warnings: list[str]
+    unenforced: list[tuple[str, str]]
+    """The place of each rule that validation has to skip, and why."""
     declared: Set[str]
     """Every argument that the schema declares, bound ones included."""
 

@@ -127,6 +127,8 @@ class Models(Protocol):
     def input_limit(self, model: str) -> int | None:
         """How many tokens of input leave room for its reply, where that is known."""
 
+    def has_price(self, model: str) -> bool: ...
+
     def can_be_forced(self, model: str) -> bool: ...
 
     async def ask(self, request: ModelRequest, progress: ModelProgress) -> Reply:

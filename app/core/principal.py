@@ -35,7 +35,7 @@ class Principal:
 
     def require_agent(self, name: str) -> None:
         if not self.may_use(name):
-            raise Forbidden("This key may not chat with that agent.")
+            raise Forbidden("This key may not chat with that agent. A key's `agents` are set when it is made.")
 
     def manages(self, backend: str) -> bool:
         return self.key.role == "admin" or backend in self.key.backends

@@ -65,6 +65,10 @@ class ModelGateway:
             return None
         return window - min(target.profile.output_limit or target.profile.output_cap, window // 2)
 
+    def has_price(self, model: str) -> bool:
+        target = self._target(model)
+        return target is not None and target.tariff.is_known
+
     def can_be_forced(self, model: str) -> bool:
         target = self._target(model)
         return target is not None and target.profile.can_be_forced

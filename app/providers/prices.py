@@ -40,6 +40,7 @@ class Tariff:
     def __init__(self, listing: "ModelInfo | None", given: Price | None) -> None:
         self._listing = None if given else listing
         self._given = given and _Rates({f"{kind}_mtok": rate for kind, rate in given})
+        self.is_known = bool(listing or given)
         self._listed: dict[int, _Rates] = {}
 
     def cost(self, usage: Usage, searches: int) -> float | None:

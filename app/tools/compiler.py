@@ -51,6 +51,7 @@ class CompiledTool:
         self.reader = ArgumentReader(structure, validator, definition.bind)
         offer = Offer(structure, self.reader.aliases, definition.bind, self._plan.path_arguments)
         self.offer = ToolOffer(name, definition.description, offer.schema, definition.strict)
+        self.unenforced = translation.unenforced
         self.warnings = translation.warnings + offer.warnings + _unbound_twins(definition, names)
         self._bound_types = {
             argument: {

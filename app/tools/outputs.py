@@ -23,7 +23,7 @@ def compile_output(schema: JsonObject) -> Output:
         raise Invalid(error.errors[0][0].replace("input_schema", "output_schema", 1), error.errors[0][1]) from None
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)  # callers choose the schemas, and a large one compiles to megabytes
 def _compile(schema: bytes) -> Output:
     return _Output(loads(schema))
 
@@ -32,6 +32,8 @@ class _Output:
     def __init__(self, schema: JsonObject) -> None:
         translation = Translation(schema)
         validator, structure = translation.compile(), Structure(translation)
+        if translation.unenforced:
+            raise Invalid(*translation.unenforced[0])
         if not structure.can_be_object:
             raise Invalid("output_schema.type", "must be `object`; put another kind of value in one of its properties")
         self._reader = ArgumentReader(structure, validator, ())

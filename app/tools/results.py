@@ -13,7 +13,7 @@ from app.tools.outbound import Response
 
 MAX_PARSED_BYTES = 4_000_000
 MAX_EXCERPT_BYTES = 1000
-NOT_FOUND = "The backend answered HTTP 404: there is no such record."
+NOT_FOUND = "There is no such record."
 
 _CUT = "\n[truncated: the rest is not shown]"
 _TEXTUAL = re.compile(r"^text/|json|[/+]xml$|yaml|javascript|urlencoded|graphql|csv|toml|sql$|^message/")

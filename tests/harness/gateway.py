@@ -47,7 +47,7 @@ class Gateway(Client):
             settings = load_settings(None)
         app, listener = create_app(settings, self._endpoints), listen("127.0.0.1", 0)
         await self._stack.enter_async_context(serving_gateway(app, settings, listener))
-        self.services = app.state.services
+        self.app, self.services = app, app.state.services
         return url_of(listener)
 
     async def stop(self):

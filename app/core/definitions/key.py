@@ -26,7 +26,7 @@ class KeyDefinition(Input):
     daily_tokens: int | None = Field(None, ge=1)
     """Once keys of this name have spent this many in a UTC day, they start no more turns."""
     daily_cost_usd: float | None = Field(None, gt=0)
-    """The same, in money. A model without a known price counts as free."""
+    """The same, in money. Alone, it allows only models with a known price."""
 
     @model_validator(mode="after")
     def _check_reach(self) -> Self:

@@ -26,7 +26,8 @@ from app.core.views import timestamp
 _TITLE_CHARACTERS = 100
 _LONGEST_PAUSE_SECONDS = 31 * 86_400
 """An approval can keep a conversation alive for this long after its last message, on top of the retention."""
-_READ_AT_ONCE = 50
+_READ_AT_ONCE = 4
+"""A first entry can hold megabytes of attachments."""
 
 
 def journal_name(caller: Caller, conversation_id: str) -> str:
@@ -76,7 +77,9 @@ class Conversations:
         if not (caller := principal.caller).is_one_person:
             raise Forbidden("Conversations are listed for one user. Name them in Toolgate-User.", code="user_required")
         page = await page_of_index(self.store, _index(caller), limit, cursor, reverse=True)
-        items = await asyncio.gather(*(self._summary(caller, *member) for member in page["items"]))
+        items = []
+        for part in batches(page["items"], _READ_AT_ONCE):
+            items += await asyncio.gather(*(self._summary(caller, *member) for member in part))
         return {"items": [item for item in items if item and principal.may_use(item["agent"])], "next": page["next"]}
 
     async def _summary(self, caller: Caller, conversation_id: str, touched_at: float) -> JsonObject | None:

@@ -78,6 +78,7 @@ class Opener:
         output_schema = agent.output_schema if request.output_schema is None else request.output_schema
         if output_schema is not None:
             self.compile_output(output_schema)
+        self._check_budget(principal, agent.models_to_ask(self.models, None))
         self._check_message(request, agent, offer, limit)
         return TurnStarted(
             at=now,
@@ -127,6 +128,15 @@ class Opener:
         if previous and is_cached and not moves and offers.still_holds(agent, previous.started.release):
             return offers.get(agent, previous.started.release)
         return offers.get(agent, self.catalog.history.release)
+
+    def _check_budget(self, principal: Principal, models: list[str]) -> None:
+        key = principal.key
+        if key.daily_cost_usd and not key.daily_tokens and not all(map(self.models.has_price, models)):
+            raise Conflict(
+                "This key's only budget is in money, and one of the agent's models has no known price. "
+                "Give its endpoint `prices`, or the key `daily_tokens`.",
+                code="no_price",
+            )
 
     def _check_message(self, request: ChatRequest, agent: AgentDefinition, offer: Offer, limit: int) -> None:
         # Bytes bound tokens from above, so an ordinary message needs no estimate.

@@ -174,6 +174,9 @@ class Registry:
         version = draft.put(edit)
         tool = version.tool or draft.tools.get(edit.content) or self.catalog.compile_tool(edit.name, definition)
         version.tool = draft.tools[edit.content] = tool
+        # Its author may rely on the rule. A document's rule is one that its own backend enforces.
+        if tool.unenforced and not edit.imported:
+            raise Invalid(*tool.unenforced[0])
         return version, tool.warnings
 
     def _draft_agent(self, draft: Draft, name: str, fields: JsonObject) -> tuple[Version, list[str]]:

@@ -88,6 +88,7 @@ class Translation:
     def __init__(self, original: JsonObject) -> None:
         _check_size(original)
         self.warnings: list[str] = []
+        self.unenforced: list[tuple[str, str]] = []
         self.definitions: dict[str, Schema] = {}
         self._original = original
         self._names: dict[Location, str] = {}
@@ -161,6 +162,7 @@ class Translation:
             node["pattern"] = re.sub(r"(?<!\\)(\\[wds])-(?=[^][]{1,40}\])", r"\1\\-", node["pattern"])
         if isinstance(pattern := node.get("pattern"), str) and not self._can_run(pattern):
             del node["pattern"]
+            self.unenforced.append((field_name((*at, "pattern")), f"cannot be enforced, because it {_UNSAFE_PATTERN}"))
             self.warnings.append(f"{field_name((*at, 'pattern'))}: is not enforced, because it {_UNSAFE_PATTERN}")
         if isinstance(patterns := node.get("patternProperties"), dict) and not all(map(self._can_run, patterns)):
             raise Invalid(field_name((*at, "patternProperties")), f"has a pattern that {_UNSAFE_PATTERN}")
