@@ -3,13 +3,15 @@
 from fastapi import APIRouter
 
 from app.api.routes.protocols import ag_ui, ai_sdk, mcp, openai
+from app.api.shortcut import Handler
 
 router = APIRouter(tags=["protocols"])
 for protocol in (ai_sdk, ag_ui, openai, mcp):
     router.include_router(protocol.router)
 
-TURN_HANDLERS = {
+# These skip FastAPI, so nothing but the request is passed to them: parameters have to be read here.
+TURN_HANDLERS: dict[str, Handler] = {
     "/ai-sdk/chat": ai_sdk.ai_sdk_chat,
-    "/ag-ui": ag_ui.ag_ui_run,
+    "/ag-ui": lambda request: ag_ui.ag_ui_run(request, request.query_params.get("agent")),
     "/v1/chat/completions": openai.create_completion,
 }
