@@ -22,7 +22,7 @@ class Paced(Generic[T]):
 
     async def __anext__(self) -> T:
         if time.monotonic() - self._since > SLICE_SECONDS:
-            await asyncio.sleep(0)
+            await asyncio.sleep(SLICE_SECONDS / 2)  # a real pause, so that a busy loop catches up
             self._since = time.monotonic()
         try:
             return next(self._items)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import resource
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import TypeVar
@@ -19,6 +20,8 @@ def run_until_stopped(running: AbstractAsyncContextManager[T], on_ready: Callabl
     with suppress(ValueError, OSError):
         _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))
+    # The loop gives up the GIL at every socket call, and by default a busy thread then keeps it for 5 ms each time.
+    sys.setswitchinterval(0.0001)
     with suppress(KeyboardInterrupt):
         uvloop.run(_run(running, on_ready))
 
@@ -31,7 +34,7 @@ async def _run(running: AbstractAsyncContextManager[T], on_ready: Callable[[T], 
     gc.disable()
     async with running as value:
         gc.freeze()
-        gc.set_threshold(50_000, 20, 20)
+        gc.set_threshold(50_000, 1, 20)  # a larger middle generation takes over 100 ms to collect
         gc.enable()
         on_ready(value)
         await stop.wait()

@@ -96,9 +96,17 @@ async def _compact(rig: Rig) -> None:
 
 
 async def stalls() -> None:
-    """The longest wait for /healthz, which does nothing, while the gateway does each job."""
-    rate, rows = await half_capacity(), []
-    async with rigged(replace(STREAM, tools=5000, stored_conversations=10**6)) as rig:
+    rate, quiet = await half_capacity(), await _stalls(10, conversations=10**6)
+    busy = [await _stalls(rate) for _ in range(5)]
+    waits = {name: sorted(run[name][1] for run in busy) for name in quiet}
+    titles = ["job", "takes, ms", "longest wait at 10 turns/s", f"at {rate:.0f} turns/s, median of 5", "worst of 5"]
+    print_table(titles, [[name, *found, waits[name][2], waits[name][4]] for name, found in quiet.items()])
+
+
+async def _stalls(rate: float, conversations: int = 0) -> dict[str, tuple[int, int]]:
+    """For each job, its time and the longest wait meanwhile for /healthz, which does nothing."""
+    found = {}
+    async with rigged(replace(STREAM, tools=5000, stored_conversations=conversations)) as rig:
         await measure(rig)
         document = _document(1000)
         jobs: dict[str, Callable[[], Awaitable[object]]] = {
@@ -128,8 +136,8 @@ async def stalls() -> None:
                     waits.append(time.perf_counter() - asked)
                     await asyncio.wait([running], timeout=0.01)
                 await running
-                rows.append([name, round((time.perf_counter() - started) * 1000), round(max(waits) * 1000)])
-    print_table([f"beside {rate:.0f} turns/s", "takes, ms", "longest stall, ms"], rows)
+                found[name] = round((time.perf_counter() - started) * 1000), round(max(waits) * 1000)
+    return found
 
 
 async def streams() -> None:

@@ -1,6 +1,5 @@
 """Lint for all the tools that one agent may use, and what they cost."""
 
-import asyncio
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
@@ -10,6 +9,7 @@ from app.catalog.catalog import Catalog
 from app.catalog.history import History, Version
 from app.catalog.lint.findings import Finding, findings_on, overlap, tokens_of
 from app.catalog.lint.neighbours import Neighbours
+from app.catalog.pacing import Paced
 from app.core.errors import NotFound
 from app.core.models import Prompt
 from app.core.tokens import estimate_tokens
@@ -34,25 +34,18 @@ class Report(Struct):
 
 
 async def lint_agent(catalog: Catalog, history: History, name: str) -> Report:
-    # The offer compiles each tool that the agent names, and it may name a thousand.
-    named = [history.live["tool"].get(tool) for tool in _agent(history, name).grants.names]
-    await asyncio.to_thread(list, map(catalog.compiled, filter(None, named)))
-    agent = _agent(history, name)
-    prompt = catalog.offers_in(history).get(name, history.release).prompt
-    # Copies, because the registry goes on changing while the thread reads.
+    """In slices on the event loop. A busy thread would slow the loop at each of its socket calls."""
+    # Copies, because the registry goes on changing meanwhile.
+    agent, release = _agent(history, name), history.release
     tools, backends = dict(history.live["tool"]), dict(history.live["backend"])
-
-    def report() -> Report:
-        granted = {
-            name: tool
-            for name, tool in sorted(tools.items())
-            if agent.grants.allow(name, tool.body) and catalog.compiled(tool)
-        }
-        findings = [*_unknown_names(agent, tools, backends), *_overlaps(granted)]
-        findings += (finding for tool in granted.values() for finding in findings_on(tool, backends))
-        return Report(findings, _tokens(prompt, granted))
-
-    return await asyncio.to_thread(report)
+    granted = {
+        tool_name: tools[tool_name]
+        async for tool_name in Paced(sorted(tools))
+        if agent.grants.allow(tool_name, tools[tool_name].body) and catalog.compiled(tools[tool_name])
+    }
+    findings = [finding async for finding in Paced(_unknown_names(agent, tools, backends))] + await _overlaps(granted)
+    findings += [finding async for tool in Paced(granted.values()) for finding in findings_on(tool, backends)]
+    return Report(findings, await _tokens(catalog.offers_in(history).get(name, release).prompt, granted))
 
 
 def _agent(history: History, name: str) -> Version:
@@ -74,20 +67,25 @@ def _unknown_names(agent: Version, tools: Mapping[str, Version], backends: Mappi
         )
 
 
-def _overlaps(granted: Mapping[str, Version]) -> list[Finding]:
+async def _overlaps(granted: Mapping[str, Version]) -> list[Finding]:
     neighbours = Neighbours()
-    neighbours.add(granted)
+    async for name, tool in Paced(granted.items()):
+        neighbours.add({name: tool})
     pairs = {
         (min(name, rival), max(name, rival))
-        for name, tool in granted.items()
+        async for name, tool in Paced(granted.items())
         for rival in neighbours.overlapping(tool, granted.get)
     }
     return [overlap(*pair) for pair in sorted(pairs)]
 
 
-def _tokens(prompt: Prompt, granted: Mapping[str, Version]) -> Tokens:
+async def _tokens(prompt: Prompt, granted: Mapping[str, Version]) -> Tokens:
     sent = {offer.name: tokens_of(offer) for offer in prompt.tools}
-    deferred = {name: tokens_of(tool.tool.offer) for name, tool in granted.items() if tool.tool and name not in sent}
+    deferred = {
+        name: tokens_of(tool.tool.offer)
+        async for name, tool in Paced(granted.items())
+        if tool.tool and name not in sent
+    }
     system = estimate_tokens(prompt.system)
     return Tokens(system + sum(sent.values()), system, _costliest_first(sent), _costliest_first(deferred))
 

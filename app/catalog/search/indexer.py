@@ -27,9 +27,10 @@ class Indexer:
         return self._last
 
     def _document(self, tool: Version) -> Document:
-        if self._closing.is_set():
-            raise CancelledError
         if (document := self._documents.get(tool.edit.content)) is None:
+            # The pause leaves the GIL to the event loop, which would otherwise fall behind under load.
+            if self._closing.wait(0 if len(self._documents) % 16 else 0.001):
+                raise CancelledError
             document = self._documents[tool.edit.content] = Document.of(tool, self._encode)
         return document
 
