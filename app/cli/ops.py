@@ -79,7 +79,8 @@ def _report(restored: "Restored", unreadable: list[str]) -> None:
         say(f"Still waiting for approval: {counted(restored.paused_turns, 'turn')}.")
     if restored.closed_turns:
         say(f"Closed {counted(restored.closed_turns, 'unfinished turn')}. Their open writes are now escalations.")
-    warn(map(_unreadable, unreadable))
+    if unreadable:
+        raise CommandFailed(" ".join(map(_unreadable, unreadable)))
 
 
 def _unreadable(backend: str) -> str:

@@ -95,6 +95,8 @@ class Failure(Exception):
         for secret in secrets:
             detail = detail.replace(secret, MASK)
         detail = " ".join(detail[:400].encode(errors="replace").decode().split())
+        if self.status == 404:
+            detail = f"{detail.rstrip('.')}. Check the model's id, and the endpoint's base URL.".lstrip(". ")
         return self._summary + (f" (HTTP {self.status})" if self.status else "") + (f": {detail}" if detail else ".")
 
 

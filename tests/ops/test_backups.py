@@ -143,7 +143,11 @@ async def test_a_bad_file_or_a_store_in_use_is_refused_with_nothing_written(
 
     assert (
         "`shop`"
-        in (await ops("restore", "file", TOOLGATE_ENCRYPTION_KEY=Fernet.generate_key().decode(), **elsewhere)).err
+        in (
+            await ops(
+                "restore", "file", fails=True, TOOLGATE_ENCRYPTION_KEY=Fernet.generate_key().decode(), **elsewhere
+            )
+        ).err
     )
     assert "not empty" in (await ops("restore", "file", fails=True, **elsewhere)).complaint
 
