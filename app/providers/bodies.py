@@ -71,7 +71,9 @@ class BodyWriter:
         pieces = history.pieces(instruction)
         if layout.is_marked:
             api.mark(pieces)
-        content = b"".join((self._start, prefix, b",".join(pieces), b"],", dumps(options)[1:]))
+        # One join, since each copies the whole history.
+        pieces[0] = self._start + prefix + pieces[0]
+        content = b",".join([*pieces[:-1], pieces[-1] + b"]", dumps(options)[1:]])
         headers = api.addition_headers if len(survey.loaded) > layout.listed else {}
         return Written(content, headers, instruction, bool(survey.attached - layout.withheld))
 

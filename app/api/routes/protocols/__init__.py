@@ -9,9 +9,9 @@ router = APIRouter(tags=["protocols"])
 for protocol in (ai_sdk, ag_ui, openai, mcp):
     router.include_router(protocol.router)
 
-# These skip FastAPI, so nothing but the request is passed to them: parameters have to be read here.
+# Without a query these skip FastAPI, and get nothing but the request.
 TURN_HANDLERS: dict[str, Handler] = {
     "/ai-sdk/chat": ai_sdk.ai_sdk_chat,
-    "/ag-ui": lambda request: ag_ui.ag_ui_run(request, request.query_params.get("agent")),
+    "/ag-ui": ag_ui.ag_ui_run,
     "/v1/chat/completions": openai.create_completion,
 }
