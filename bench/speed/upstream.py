@@ -37,9 +37,11 @@ class Upstream:
         return app
 
     async def model(self, api: Messages, request: web.Request) -> web.StreamResponse:
-        """Tool results get the final text; a user's message gets two calls."""
+        """Tool results get the final text; a user's message gets two calls; a request with no tools gets a summary."""
         raw = await request.read()
         body = orjson.loads(raw)
+        if "tools" not in body:
+            return respond(api.reply(body["model"], "The user asked about many orders.", [], len(raw) // 4))
         if missing := shop.TOOLS.keys() - api.offered(body):
             raise web.HTTPBadRequest(text=f"tools not offered: {sorted(missing)}")
         news, text, calls = orjson.dumps(api.news(body)).decode(), "", []

@@ -36,6 +36,7 @@ class Scenario:
     tools: int = len(shop.TOOLS)
     stored_conversations: int = 0
     max_context_tokens: int | None = None
+    compacts: bool = False
 
 
 def events(raw: bytes) -> list[Json]:
@@ -62,7 +63,10 @@ class User:
 
         nonces = [shop.nonce(tool.method, tool.path.format_map(args)) for tool, args in shop.calls(ref, scenario.write)]
         expected = shop.answer(nonces, 4 * (self.done if scenario.one_conversation else 0) + 2, scenario.size)
-        if (reply := self.reply(raw)) != expected:
+        reply = self.reply(raw)
+        if scenario.compacts:  # the model then sees fewer results than there were
+            reply, expected = (re.sub(r"among \d+", "among some", text or "") for text in (reply, expected))
+        if reply != expected:
             raise RunFailed(f"expected {expected!r}, got {reply!r} in {raw[-500:]!r}")
         self.done += 1
         return elapsed

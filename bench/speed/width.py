@@ -13,7 +13,11 @@ from bench.speed.users import Scenario
 PLAIN = Scenario(seconds=3)
 STREAM = replace(PLAIN, stream=True)
 LARGE = replace(STREAM, size=10)
-TURN_50 = Scenario(users=8, warmup=45, turns=10, seconds=60, one_conversation=True, max_context_tokens=900_000)
+TURN_50 = Scenario(users=8, warmup=45, turns=10, seconds=60, one_conversation=True)
+LATE = {
+    "turns 451 to 550": {"warmup": 450, "turns": 100, "compacts": True},
+    "turn 500, never compacted": {"warmup": 495, "max_context_tokens": 900_000},
+}
 APIS = {"Responses": {"model": "openai:gpt-6.2-sol"}, "Chat Completions": {"model": "openai-chat:gpt-6.2-sol"}}
 PROTOCOLS = {"AI SDK": {"protocol": "ai-sdk"}, "AG-UI": {"protocol": "ag-ui"}, "OpenAI": {"protocol": "openai"}}
 EMBEDDED = {"embedded store": {"embedded": True}}
@@ -24,7 +28,7 @@ GROUPS = {
     "stream": (STREAM, APIS | PROTOCOLS | EMBEDDED),
     "large": (LARGE, APIS | PROTOCOLS | EMBEDDED),
     "write": (replace(PLAIN, write=True), EMBEDDED),
-    "turn-50": (TURN_50, {"turn 500": {"warmup": 495}}),
+    "turn-50": (TURN_50, LATE),
     "stored": (PLAIN, {"a million conversations": {"stored_conversations": 10**6}}),
     "stored-embedded": (replace(PLAIN, embedded=True), {"a million conversations": {"stored_conversations": 10**6}}),
 }
