@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from aiohttp import web
+from aiohttp import test_utils, web
 
 from app.core.caller import Caller
 from app.core.calls import BackendFailed
@@ -325,3 +325,34 @@ def test_an_extra_argument_cannot_stand_in_for_a_bound_one():
 def test_the_sdk_is_not_loaded_until_a_server_is_used():
     code = "import sys, app.tools.sender; sys.exit(any(name.startswith('mcp') for name in sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("breaks", [False, True], ids=["closed", "broken"])
+async def test_a_reply_whose_stream_ends_early_is_resumed_and_the_write_sent_once(calls, breaks):
+    sent = []
+
+    async def post(request):
+        asked = await request.json()
+        if asked["method"] == "initialize":
+            hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": {"name": "s", "version": "1"}}
+            return web.json_response({"jsonrpc": "2.0", "id": asked["id"], "result": hello})
+        if asked["method"] != "tools/call":
+            return web.Response(status=400 if "id" in asked else 202)
+        sent.append(asked["id"])
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await stream.prepare(request)
+        await stream.write(b"id: e1\nretry: 1\ndata:\n\n")
+        if breaks:
+            request.transport.close()
+        return stream
+
+    async def resume(request):
+        assert request.headers["Last-Event-ID"] == "e1"
+        reply = event({"jsonrpc": "2.0", "id": sent[0], "result": text("Done.")})
+        return web.Response(body=reply, content_type="text/event-stream")
+
+    app = web.Application()
+    app.add_routes([web.post("/", post), web.get("/", resume)])
+    async with test_utils.TestServer(app) as server:
+        outcome = await calls(mcp_tool(), kind="mcp", base_url=str(server.make_url("/")))
+    assert (outcome.content, len(sent)) == ("Done.", 1)

@@ -44,11 +44,12 @@ class Transport(httpx2.AsyncBaseTransport):
             await self._end_session(request)
             return httpx2.Response(204)
         # Nothing that a server says unasked is of use to one call. A GET that resumes a reply's stream is.
-        if request.method == "GET" and "last-event-id" not in request.headers:
+        resumes = "last-event-id" in request.headers
+        if request.method == "GET" and not resumes:
             return httpx2.Response(405)
         message = loads(request.content) if request.content else {}
         is_call = message.get("method") == "tools/call"
-        if self._is_hopeless() or (is_call and self.call_left):
+        if (self._is_hopeless() and not resumes) or (is_call and self.call_left):
             return httpx2.Response(503)
         # Only a request's fate counts: a server may well refuse a notification and serve the call.
         is_request = "method" in message and "id" in message
@@ -60,6 +61,8 @@ class Transport(httpx2.AsyncBaseTransport):
             if is_request:
                 self.failure = error
             return httpx2.Response(503)
+        if resumes and incoming.status == 200:
+            self.failure = None
         return await self._answer(incoming, request, is_request)
 
     def _is_hopeless(self) -> bool:
