@@ -1,6 +1,7 @@
 """`useChat`'s own state machine, from npm, against the gateway."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -255,3 +256,16 @@ async def test_a_turn_that_failed_long_ago_is_answered_anew_without_tools(shop, 
     for _ in range(2):
         await shop.post("/ai-sdk/chat", {"id": "c", "messages": [user("Cancel it")]})
     assert (sim.requests[-1].tool_choice, len(await shop.turns(CHAT))) == ("none", 2)
+
+
+@pytest.mark.parametrize("odd", [{"__proto__": {"a": 1}}, {"constructor": {"prototype": 1}}], ids=["proto", "class"])
+async def test_a_result_with_a_key_that_the_clients_parser_forbids_is_shown_as_text(chat, shop, sim, backend, odd):
+    await shop.put_tool("get_order", "GET", "/orders/{order_id}", expose_result=True)
+    backend.on("/orders/1", {"id": 1, "notes": [odd]})
+    sim.script(Reply(READ), "Found.")
+
+    held = await chat.do("sendMessage", {"text": "Look"})
+
+    assert (held["error"], shown(held)) == (None, ["get_order:output-available", "Found."])
+    output = tools(held)[0]["output"]
+    assert (output["id"], json.loads(output["notes"][0])) == (1, odd)

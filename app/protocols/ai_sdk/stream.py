@@ -4,7 +4,7 @@ from typing import Any
 
 from app.agent.events import Batch
 from app.agent.turn import Turn
-from app.core.jsontext import BadJson, JsonObject, loads
+from app.core.jsontext import MAX_DEPTH, BadJson, JsonObject, dumps, loads
 from app.core.views import ApprovalRequestedEvent, ToolFinishedEvent, TurnEndedEvent
 from app.protocols.ai_sdk.request import Shown
 from app.protocols.writing import DONE, frames, step_of, summary
@@ -51,7 +51,10 @@ class UiStream:
                 self._ask(turn, event)
             else:
                 self._end(event)
-        return frames(self._chunks) + DONE if self._has_ended else frames(self._chunks)
+        encoded = frames(self._chunks)
+        if b'"__proto__":' in encoded or b'"prototype":' in encoded:
+            encoded = frames(map(_parsable, self._chunks))
+        return encoded + DONE if self._has_ended else encoded
 
     def _enter(self, step: int | None) -> None:
         if self._text_id:
@@ -142,6 +145,19 @@ class UiStream:
         else:
             reason = _FINISH_REASONS.get(view["stop_reason"] or "", "other")
             self._chunks.append({"type": "finish", "finishReason": reason, "messageMetadata": metadata})
+
+
+def _parsable(value: Any, depth: int = 0) -> Any:
+    """The client ends the stream at an object with `__proto__` or `constructor.prototype`, so that goes as text."""
+    if not isinstance(value, dict | list):
+        return value
+    if depth > MAX_DEPTH:
+        return dumps(value).decode()
+    if isinstance(value, list):
+        return [_parsable(item, depth + 1) for item in value]
+    if "__proto__" in value or (isinstance(maker := value.get("constructor"), dict) and "prototype" in maker):
+        return dumps(value).decode()
+    return {key: _parsable(item, depth + 1) for key, item in value.items()}
 
 
 def _value(result: str) -> Any:
