@@ -12,6 +12,7 @@ from yarl import URL
 CONNECT_SECONDS = 10
 KEEP_ALIVE_SECONDS = 4
 MAX_ERROR_BYTES = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
 
 _LARGE_BODY = 2**20
 _NO_STREAM = httpx2.ByteStream(b"")
@@ -22,6 +23,7 @@ def open_session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+        max_field_size=MAX_HEADER_BYTES,
     )
 
 

@@ -21,6 +21,7 @@ from yarl import URL
 # closing has an unknown outcome.
 KEEP_ALIVE_SECONDS = 1.5
 MAX_HEADER_BYTES = 65_536
+MAX_HEADERS = 512
 
 _METADATA = tuple(
     map(ip_network, ("100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128"))
@@ -174,6 +175,7 @@ class Outbound:
             # aiohttp would drop the status along with a body in an encoding that it lacks.
             auto_decompress=False,
             max_field_size=MAX_HEADER_BYTES,
+            max_headers=MAX_HEADERS,
         )
         # aiohttp resends PUT and DELETE when a connection drops, and has no public switch for that.
         self._session._retry_connection = False

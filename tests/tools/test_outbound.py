@@ -6,6 +6,7 @@ from aiohttp.abc import AbstractResolver
 
 from app.core.caller import Caller
 from app.tools.outbound import NeverSent, Outbound
+from tests.harness.backend import respond
 from tests.tools.wire import Calls, WireServer, reply, tool
 
 
@@ -94,3 +95,9 @@ async def test_an_idle_connection_is_closed_by_us(calls, server):
     assert server.open
     async with asyncio.timeout(10):
         await server.until(lambda: not server.open)
+
+
+async def test_a_write_is_not_in_doubt_for_a_reply_with_hundreds_of_headers(calls, backend):
+    backend.on("*", respond(b"Done.", headers=[("Content-Type", "text/plain"), *[("Set-Cookie", "a=b")] * 300]))
+    outcome = await calls(tool(method="POST"), base_url=backend.url)
+    assert (outcome.error, outcome.content) == (None, "Done.")
