@@ -23,7 +23,7 @@ def plain(text: object, length: int) -> str:
     if len(text) <= length:
         return text
     end = text.rfind(". ", 0, length)
-    return text[: end + 1] if end > length // 3 else text[:length].rsplit(" ", 1)[0] + "…"
+    return text[: end + 1] if end > length // 3 else text[:length].rsplit(" ", 1)[0][: length - 1] + "…"
 
 
 def describe(operation: JsonObject, path_item: JsonObject, label: str) -> str:

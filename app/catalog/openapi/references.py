@@ -45,11 +45,11 @@ class References:
     def follow(self, value: Any) -> JsonObject:
         """For all but schemas. What stands beside a `$ref` wins."""
         node = as_object(value)
-        for _ in range(MAX_CHAIN):
+        for _ in range(MAX_CHAIN + 1):
             if "$ref" not in node:
                 return node
             node = as_object(self.target(node["$ref"])) | {key: part for key, part in node.items() if key != "$ref"}
-        raise Unusable("it has a `$ref` that leads only to itself")
+        raise Unusable(f"it has a `$ref` that leads to itself, or along a chain of more than {MAX_CHAIN}")
 
     def fold(self, schema: Any) -> JsonObject:
         """The schema with its own `$ref` and `allOf` merged in. The schemas inside it are as they were written."""
