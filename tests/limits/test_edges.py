@@ -4,13 +4,19 @@ The rows share one process, so a refusal that leaves it damaged fails the rows a
 """
 
 import base64
+import gzip
 import json
+
+import trustme
 
 from tests.harness.backend import respond
 from tests.harness.client import expect
 from tests.simulator import Call, Reply
 
 MIB = 2**20
+AUTHORITY = trustme.CA()
+CERTIFICATE, KEY = AUTHORITY.cert_pem.bytes().decode(), AUTHORITY.private_key_pem.bytes().decode()
+TEXT = {"type": "string"}
 ORDERS = {"backend": "shop", "description": "Orders.", "http": {"method": "POST", "path": "/orders"}}
 
 
@@ -54,6 +60,58 @@ def agent(**fields):
     return "PUT", "/agents/edge", fields
 
 
+def binding(**fields):
+    return tool(http=ORDERS["http"] | fields)
+
+
+def placed(count):
+    parameters = {name: {"in": "query"} for name in record(count)["properties"]}
+    return tool(input_schema=record(count, lambda _: TEXT), http=ORDERS["http"] | {"parameters": parameters})
+
+
+def service(**fields):
+    return "PUT", "/backends/edge", {"base_url": "https://127.0.0.1/", **fields}
+
+
+def key(**fields):
+    return "POST", "/keys", {"name": "edge", "role": "chat", **fields}
+
+
+def team_key(**fields):
+    return key(**{"role": "tools", "backends": ["shop"], "hosts": ["127.0.0.1"]} | fields)
+
+
+def names(count):
+    return [f"n{n}" for n in range(count)]
+
+
+def referring(count):
+    return record(count, lambda n: {"$ref": f"#/$defs/n{n}"}) | {"$defs": {name: {} for name in names(count)}}
+
+
+def combining(count):
+    parts = {"allOf": [{"minimum": 0}] * (count - 2)}
+    return tool(input_schema=record(1, lambda _: {"$ref": "#/$defs/parts"}) | {"$defs": {"parts": parts}})
+
+
+def chained(count):
+    links = {f"n{n}": {"$ref": f"#/$defs/n{n + 1}"} for n in range(count - 1)} | {f"n{count - 1}": TEXT}
+    return tool(input_schema=record(1, lambda _: {"$ref": "#/$defs/n0"}) | {"$defs": links})
+
+
+def large_pattern(number):
+    return {"type": "string", "pattern": rf"^(\p{{L}}|x{number}){{1,15}}$"}
+
+
+def bundle(part, count, body):
+    return "POST", "/registry/apply?dry_run=true", {part: dict.fromkeys(names(count), body)}
+
+
+def rehearsal(messages=1, **fields):
+    system = [{"role": "system", "content": "Be brief."}] * (messages - 1)
+    return "POST", "/agents/default/rehearse", {"messages": [*system, {"role": "user", "content": "Hi"}], **fields}
+
+
 def thread(messages=1, parts=1):
     latest = {"id": "last", "role": "user", "parts": [{"type": "text", "text": "Hi"}] * parts}
     earlier = [{"id": "a", "role": "assistant", "parts": []}] * (messages - 1)
@@ -93,6 +151,67 @@ REQUESTS = [
     ("subschemas", 5000, 20_000, 422, lambda n: tool(input_schema=record(n - 1))),
     ("expression", 2000, 10**6, 422, lambda n: tool(select="s" * n)),
     ("result size", 10**6, 10**30, 422, lambda n: tool(max_result_bytes=n)),
+    ("file name", 255, 10**6, 422, lambda n: chat(attachments=[png(9) | {"name": "n" * n}])),
+    ("token's agents", 50, 100_000, 422, lambda n: ("POST", "/tokens", {"agents": ["default"] * n})),
+    ("context", 10**7, 10**30, 422, lambda n: agent(max_context_tokens=n)),
+    ("output", 10**6, 10**30, 422, lambda n: agent(max_output_tokens=n)),
+    ("fallbacks", 5, 100_000, 422, lambda n: agent(fallbacks=[f"anthropic:{name}" for name in names(n)])),
+    ("deferred patterns", 1000, 100_000, 422, lambda n: agent(deferred_tools=["*"] * n)),
+    ("named tools", 100, 1000, 422, lambda n: agent(tools=names(n))),
+    ("agent's name", 64, 8000, 422, lambda n: ("PUT", f"/agents/{'a' * n}", {})),
+    ("approval wait", 30 * 86_400, 10**30, 422, lambda n: tool(approval_ttl_seconds=n)),
+    ("path", 2048, 10**6, 422, lambda n: binding(path="/".ljust(n, "p"))),
+    ("placed parameters", 2000, 20_000, 422, placed),
+    ("headers", 50, 50_000, 422, lambda n: binding(headers=dict.fromkeys(names(n), "v"))),
+    ("header", 2048, 10**6, 422, lambda n: binding(headers={"X-Note": "v" * n})),
+    ("copies", 100, 900, 422, lambda n: tool(select=f"[{','.join('@' * n)}]")),
+    ("definitions", 500, 2000, 422, lambda n: tool(input_schema=referring(n))),
+    ("combined schemas", 2000, 4900, 422, combining),
+    ("combined depth", 32, 400, 422, chained),
+    ("patterns", 100, 4000, 422, lambda n: tool(input_schema=record(n, pattern))),
+    ("large patterns", 8, 2000, 422, lambda n: tool(input_schema=record(n, large_pattern))),
+    ("backend's name", 64, 8000, 422, lambda n: ("PUT", f"/backends/{'b' * n}", service()[2])),
+    ("address", 2048, 10**6, 422, lambda n: service(base_url="https://127.0.0.1/".ljust(n, "p"))),
+    ("secret", 8192, 10**6, 422, lambda n: service(auth={"type": "bearer", "token": "s" * n})),
+    ("certificates", 500_000, 3 * 10**6, 422, lambda n: service(tls={"ca": CERTIFICATE.ljust(n)})),
+    ("TLS key", 100_000, 3 * 10**6, 422, lambda n: service(tls={"certificate": CERTIFICATE, "key": KEY.ljust(n)})),
+    ("timeout", 600, 10**30, 422, lambda n: service(timeout_seconds=n)),
+    ("concurrency", 10_000, 10**30, 422, lambda n: service(max_concurrency=n)),
+    ("key's name", 128, 10**6, 422, lambda n: key(name="k" * n)),
+    ("key's agents", 1000, 100_000, 422, lambda n: key(agents=names(n))),
+    ("key's backends", 1000, 100_000, 422, lambda n: team_key(backends=names(n))),
+    ("key's hosts", 1000, 100_000, 422, lambda n: team_key(hosts=names(n))),
+    ("bundle's backends", 1000, 50_000, 422, lambda n: bundle("backends", n, service()[2])),
+    ("bundle's agents", 1000, 50_000, 422, lambda n: bundle("agents", n, {})),
+    ("bundle body", 16 * MIB, 64 * MIB, 413, lambda n: ("POST", "/registry/apply", padded({"agents": {}}, n))),
+    ("rehearsal messages", 200, 50_000, 422, rehearsal),
+    (
+        "rehearsal tools",
+        128,
+        50_000,
+        422,
+        lambda n: rehearsal(tools=[{"name": it, "description": "A."} for it in names(n)]),
+    ),
+]
+
+# As above, but with nothing to act on: at the edge, the answer only has to be about something other than size.
+UNANSWERABLE = [
+    ("cursor", 2000, 15_000, lambda n: ("GET", f"/conversations?cursor={'c' * n}")),
+    ("event id", 256, 8000, lambda n: ("GET", "/conversations/none/events", None, {"Last-Event-ID": "1" * n})),
+    (
+        "decisions",
+        256,
+        50_000,
+        lambda n: (
+            "POST",
+            "/conversations/none/approvals",
+            {"decisions": [{"id": it, "approve": True} for it in names(n)]},
+        ),
+    ),
+    ("reason", 2000, 10**6, lambda n: ("POST", "/approvals/none", {"approve": False, "reason": "r" * n})),
+    ("note", 2000, 10**6, lambda n: ("POST", "/escalations/none/resolve", {"note": "n" * n})),
+    ("release's note", 1000, 10**6, lambda n: ("POST", "/releases", {"note": "n" * n})),
+    ("bundle's tools", 20_000, 100_000, lambda n: bundle("tools", n, {})),
 ]
 
 # What, the limit, far past it, and the text of arguments of a given size.
@@ -101,6 +220,7 @@ ARGUMENTS = [
     ("levels", 32, 5000, nested),
     ("values", 20_000, 200_000, lambda n: json.dumps({"a": [0] * (n - 1)}, separators=",:")),
     ("digits", 100, 100_000, lambda n: '{"a":%s}' % ("9" * n)),
+    ("long integers", 300, 19_000, lambda n: json.dumps({"a": [2**53] * n})),
     ("query value", 8000, 400_000, lambda n: '{"q":"%s"}' % ("x" * (n - len("&q=")))),
 ]
 
@@ -112,6 +232,15 @@ async def test_a_request_passes_at_each_limit_and_is_refused_briefly_past_it(cap
         if not at_edge.is_success or any(it.status_code != status or len(it.text) > 2000 for it in past):
             wrong.append(f"{what}: {[(it.status_code, it.text[:200]) for it in (at_edge, *past)]}")
     assert not wrong, "\n".join(wrong)
+    for what, limit, far, request in UNANSWERABLE:
+        at_edge, *past = [await capped.request(*request(size)) for size in (limit, limit + 1, far)]
+        named = [str(limit) in it.json()["detail"].replace(",", "") for it in (at_edge, *past)]
+        assert (named, [it.status_code for it in past]) == ([False, True, True], [422, 422]), (
+            what,
+            at_edge.text[:300],
+            past[0].text,
+        )
+        assert at_edge.is_client_error, what
 
 
 async def test_a_models_call_is_sent_at_each_limit_and_answered_with_an_error_past_it(capped, sim, backend):
@@ -139,3 +268,42 @@ async def test_a_flood_from_a_model_or_a_backend_is_bounded(capped, sim, backend
     for size, status in ((16 * MIB - 2000, 200), (16 * MIB + 1, 503)):
         sim.responder = lambda _, size=size: "x" * size
         assert (await capped.post("/chat", {"message": "Hi"})).status_code == status
+
+
+async def test_a_trial_and_its_reply_are_used_at_each_limit_and_not_past_it(capped, backend):
+    async def result(name, arguments):
+        return expect(await capped.post(f"/tools/{name}/test", {"arguments": arguments, "dry_run": False}), 200)[
+            "result"
+        ]
+
+    await capped.put_tool("note", "POST", properties={"a": {}})
+    errors = [(await result("note", {"a": "x" * (size - 8)}))["error"] for size in (10**6, 10**6 + 1, 4 * 10**6)]
+    assert errors == [None, "invalid_arguments", "invalid_arguments"]
+
+    await capped.put_tool("pick", select="a")
+    for size, is_used in ((4 * 10**6, True), (4 * 10**6 + 1, False), (50 * MIB, False)):
+        headers = {"Content-Type": "application/json", "Content-Encoding": "gzip"}
+        backend.on("*", respond(gzip.compress(padded({"a": "MARKER"}, size), 1), headers=headers))
+        assert ("MARKER" in (await result("pick", {}))["content"]) == is_used, size
+
+    for size in (1000, 1001, 10 * MIB):
+        backend.on("*", respond(b"Z" * size, 400, {"Content-Type": "text/plain"}))
+        content = (await result("note", {}))["content"]
+        assert 900 < content.count("Z") <= 1000, size
+
+    for size, error in ((2**16 - len("X-Long: "), None), (2**16 + 1, "outcome_unknown"), (MIB, "outcome_unknown")):
+        backend.on("*", respond({}, headers={"X-Long": "x" * size}))
+        assert (await result("note", {}))["error"] == error, size
+
+    backend.on("*", {})
+    for size, error in ((64_000, None), (64_001, "unavailable"), (10 * MIB, "unavailable")):
+        token = b'{"access_token": "a-token", "token_type": "Bearer"}'.rjust(size)
+        backend.on("/token", respond(token, headers={"Content-Type": "application/json"}))
+        auth = {
+            "type": "oauth2",
+            "token_url": f"{backend.url}/token",
+            "client_id": str(size),
+            "client_secret": "secret",
+        }
+        await capped.put_backend(backend.url, auth=auth)
+        assert (await result("note", {}))["error"] == error, size
