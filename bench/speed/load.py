@@ -101,6 +101,9 @@ async def stalls() -> None:
     waits = {name: sorted(run[name][1] for run in busy) for name in quiet}
     titles = ["job", "takes, ms", "longest wait at 10 turns/s", f"at {rate:.0f} turns/s, median of 5", "worst of 5"]
     print_table(titles, [[name, *found, waits[name][2], waits[name][4]] for name, found in quiet.items()])
+    full = [await _stalls(rate, conversations=10**6) for _ in range(3)]
+    titles = ["job, with a million conversations at that rate", "longest wait in each of 3 runs"]
+    print_table(titles, [[name, sorted(run[name][1] for run in full)] for name in quiet])
 
 
 async def _stalls(rate: float, conversations: int = 0) -> dict[str, tuple[int, int]]:
