@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter
 
 from app.api import examples
 from app.core.jsontext import JsonObject, dumps, loads
-from app.core.shapes import Problem
+from app.core.shapes.problems import Problem
 from app.core.views import Event
 
 SCHEMAS = "#/components/schemas/"

@@ -9,7 +9,7 @@ from app.api.parameters import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
 from app.core.paging import Listing
 from app.core.requests import ChatRequest, Decisions, TokenRequest
-from app.core.shapes import Conversation, ConversationSummary, Token
+from app.core.shapes.chat import Conversation, ConversationSummary, Token
 from app.core.views import TurnView
 from app.service.chat.opening import Context
 

@@ -9,7 +9,7 @@ from app.api.bodies import Json
 from app.api.parameters import AsStaged, Limit
 from app.catalog.lint.agents import lint_agent
 from app.core.errors import Invalid, NotFound
-from app.core.shapes import Lint, Ranking
+from app.core.shapes.discovery import Lint, Ranking
 
 Words = Annotated[str | None, Query(min_length=1, max_length=8192, description="What the tool should do, or its name.")]
 

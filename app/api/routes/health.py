@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from app.api.auth import Gateway, Scraper
-from app.core.shapes import Health
+from app.core.shapes.ops import Health
 
 router = APIRouter(tags=["health"])
 

@@ -8,7 +8,8 @@ from app.api.document import takes
 from app.api.parameters import DEFAULT_LIMIT, Cursor, Limit
 from app.core.definitions.key import KeyDefinition
 from app.core.paging import Listing
-from app.core.shapes import AuditEntry, Key, NewKey
+from app.core.shapes.keys import Key, NewKey
+from app.core.shapes.releases import AuditEntry
 from app.service.registry.audit import audit_page
 
 router = APIRouter(tags=["keys"])

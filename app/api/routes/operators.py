@@ -9,7 +9,7 @@ from app.api.parameters import DEFAULT_LIMIT, Cursor, Limit
 from app.api.turns import answer
 from app.core.paging import Listing
 from app.core.requests import Decision, ResolveRequest
-from app.core.shapes import Escalation, QueuedApproval, Trace
+from app.core.shapes.operators import Escalation, QueuedApproval, Trace
 from app.core.views import TurnView
 from app.service.operators.escalations import State
 

@@ -4,7 +4,7 @@ from fastapi import APIRouter, Response
 
 from app.api.auth import Admin, Gateway
 from app.api.bodies import Json
-from app.core.shapes import Erased, Rotation
+from app.core.shapes.ops import Erased, Rotation
 from app.service.registry.rotation import rotate_key
 from app.telemetry.logs import log
 

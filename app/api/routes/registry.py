@@ -14,7 +14,7 @@ from app.core.definitions.backend import BackendDefinition
 from app.core.definitions.base import Name
 from app.core.definitions.tool import ToolDefinition
 from app.core.paging import Listing
-from app.core.shapes import Agent, Backend, Tool
+from app.core.shapes.definitions import Agent, Backend, Tool
 from app.service.registry.definitions import Collection, TaggedView
 
 

@@ -11,7 +11,7 @@ from app.api.document import ETAG, takes
 from app.api.parameters import DEFAULT_LIMIT, Cursor, DryRun, IfMatch, Limit, Stage
 from app.core.definitions.base import NAME_PATTERN
 from app.core.documents import load_document
-from app.core.shapes import Applied, Published, Release, ReleasePage, Staged
+from app.core.shapes.releases import Applied, Published, Release, ReleasePage, Staged
 from app.service.registry.bundles import Bundle
 from app.service.registry.definitions import COLLECTIONS
 from app.service.registry.releases import Part, ReleaseRequest

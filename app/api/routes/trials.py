@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 from app.api.auth import Gateway, Toolmaker
 from app.api.bodies import Json, read_body
 from app.api.document import takes
-from app.core.shapes import TrialReport
+from app.core.shapes.trials import TrialReport
 from app.service.registry.trials import Trial
 
 router = APIRouter(tags=["tools"])

@@ -1,0 +1,75 @@
+"""Backends, tools and agents as they are read back."""
+
+from typing import Literal, NotRequired
+
+from pydantic import ConfigDict, Field
+from typing_extensions import TypedDict
+
+from app.core.definitions.agent import AgentDefinition
+from app.core.definitions.backend import BackendKind
+from app.core.definitions.base import Name
+from app.core.definitions.tool import Approver, Effect, ToolDefinition
+
+
+class PublicAuth(TypedDict):
+    """A backend's `auth`, less its secret."""
+
+    type: Literal["bearer", "header", "basic", "oauth2", "user_jwt"]
+    name: NotRequired[str]
+    username: NotRequired[str]
+    token_url: NotRequired[str]
+    client_id: NotRequired[str]
+    scope: NotRequired[str | None]
+    audience: NotRequired[str | None]
+    resource: NotRequired[str | None]
+    client_auth: NotRequired[Literal["basic", "body"] | None]
+
+
+class PublicTls(TypedDict):
+    ca: str | None
+    certificate: str | None
+    key: NotRequired[None]
+
+
+class Backend(TypedDict):
+    """Secrets are left out, or masked in `base_url`. Only the answer to a change has `warnings`."""
+
+    name: str
+    kind: BackendKind
+    base_url: str
+    auth: PublicAuth | None
+    tls: PublicTls | None
+    timeout_seconds: float
+    max_concurrency: int
+    trust_hints: bool
+    warnings: NotRequired[list[str]]
+    staged: NotRequired[bool]
+
+
+class Resolved(TypedDict):
+    """What holds once the defaults are applied."""
+
+    effect: Effect
+    approval: Approver | Literal["none"]
+
+
+_STORED = ConfigDict(extra="ignore", defer_build=True)
+
+
+class Tool(ToolDefinition):
+    model_config = _STORED
+
+    name: Name
+    resolved: Resolved
+    imported: bool
+    """An import made it, and the next one updates it. Read-only: a PUT ignores it."""
+    warnings: list[str] = Field(default_factory=list)
+    staged: bool = False
+
+
+class Agent(AgentDefinition):
+    model_config = _STORED
+
+    name: Name
+    warnings: list[str] = Field(default_factory=list)
+    staged: bool = False

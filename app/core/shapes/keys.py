@@ -1,0 +1,22 @@
+"""API keys."""
+
+from typing import NotRequired
+
+from typing_extensions import TypedDict
+
+from app.core.definitions.key import Role
+
+
+class Key(TypedDict):
+    id: str
+    name: str
+    role: Role
+    agents: NotRequired[list[str]]
+    backends: NotRequired[list[str]]
+    hosts: NotRequired[list[str]]
+    daily_tokens: NotRequired[int]
+    daily_cost_usd: NotRequired[float]
+
+
+class NewKey(Key):
+    key: str
