@@ -18,6 +18,11 @@ from tests.harness.redis_server import RedisServer
 from tests.simulator import Simulator
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("TOOLGATE_TEST_SLOW"):
+        pytest.skip("takes minutes; set TOOLGATE_TEST_SLOW=1")
+
+
 @pytest.fixture(scope="session")
 def test_data():
     if not (folder := os.environ.get("TOOLGATE_TEST_DATA")):
