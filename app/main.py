@@ -93,7 +93,7 @@ async def _open_services(
         catalog,
         sender,
         escalations,
-        TwinGuard(store, escalations),
+        TwinGuard(store, journals, escalations),
         ToolSearch(catalog, finder),
         metrics,
         traced=bool(tracer),

@@ -121,6 +121,17 @@ async def test_a_write_waits_for_the_outcome_of_the_same_one(
     assert len(backend.writes) == (1 if errors[0] else 2)
 
 
+@pytest.mark.parametrize("second", [{"conversation_id": "first"}, {"conversation_id": "second"}])
+async def test_a_write_that_has_ended_holds_nothing_back(shop, sim, backend, start_gateway, second):
+    await shop.put_tool("cancel_order", "POST", "/orders/{order_id}/cancel", approval="none", check_with="get_order")
+    sim.script(cancel(), "Done.", cancel(), "Done again.")
+    await shop.chat(conversation_id="first")
+
+    await (await start_gateway()).chat(**second)
+
+    assert [request.method for request in backend.requests] == ["GET", "POST"] * 2
+
+
 async def test_a_conversation_whose_call_was_held_back_hears_the_resolution(shop, sim, backend):
     backend.on("*", reset)
     sim.script(cancel(), "Unknown.", cancel(), "Still unknown.", "It is done.")

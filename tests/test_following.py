@@ -1,11 +1,16 @@
 """A turn belongs to no request: hanging up, repeating, following and cancelling."""
 
 import asyncio
+from contextlib import AsyncExitStack
+from unittest import mock
 
 import pytest
 
+from app.agent.journal import Journal
+from app.agent.run import Run
 from tests.harness.backend import hang, held_until
 from tests.harness.client import expect, path_of, problem, shown_text
+from tests.harness.proxy import Proxy
 from tests.simulator import Call, Fail, Reply
 
 CANCEL = Call("cancel_order", {"order_id": "1"})
@@ -55,6 +60,28 @@ async def test_a_finished_turn_is_replayed_as_it_was_streamed(shop, replica, sim
     problem(await replica.get(f"{path_of(live[0])}/events", {"Last-Event-ID": "9.0.1"}), 422)
 
 
+async def test_followers_on_another_replica_share_one_copy_and_fail_together(gateway, start_gateway, shared_redis, sim):
+    sim.script("Long ago.", Reply("Now.", hold=(go_on := asyncio.Event())))
+    await gateway.chat(conversation_id="c")
+    running = asyncio.create_task(gateway.chat(conversation_id="c"))
+    await sim.wait_for_requests(2)
+
+    async with Proxy(shared_redis.port) as proxy, AsyncExitStack() as stack:
+        other = await start_gateway(TOOLGATE_REDIS_URL=f"redis://127.0.0.1:{proxy.port}")
+        with mock.patch.object(Journal, "__init__", autospec=True, side_effect=Journal.__init__) as copies:
+            opening = [
+                stack.enter_async_context(other.open_events("GET", "/conversations/c/events")) for _ in range(50)
+            ]
+            streams = await asyncio.gather(*opening)
+            await asyncio.gather(*(stream.until("turn.started") for stream in streams))
+        proxy.refuse()
+        ends = [(await stream.finish())[-1]["error"]["code"] for stream in streams]
+        await other.stop()
+
+    go_on.set()
+    assert (copies.call_count, set(ends), (await running)["reply"]) == (1, {"store_unavailable"}, "Now.")
+
+
 async def test_a_quiet_stream_gets_comments(shop, sim, backend):
     backend.on("*", held_until(go_on := asyncio.Event()))
     await shop.put_backend(backend.url, timeout_seconds=60)
@@ -65,7 +92,8 @@ async def test_a_quiet_stream_gets_comments(shop, sim, backend):
         assert (await stream.finish())[-1]["reply"] == "Done."
 
 
-async def test_cancelling_closes_the_models_stream(shop, replica, sim):
+async def test_cancelling_closes_the_models_stream_without_waiting_for_a_renewal(shop, replica, sim, monkeypatch):
+    monkeypatch.setattr(Run, "renew", mock.AsyncMock())
     sim.script(Reply(LONG, CANCEL, hang=4))
     async with shop.open_stream(conversation_id="c") as stream:
         await stream.until("text.delta")
@@ -166,3 +194,12 @@ async def test_ids_that_lead_nowhere_are_told_so(gateway, sim):
     await gateway.chat(conversation_id="c")
     expect(await gateway.get("/conversations/c/events", {"Last-Event-ID": "1.0.99"}), 204)
     problem(await gateway.post_chat(conversation_id=".."), 422)
+
+
+async def test_a_cancellation_whose_signal_is_lost_arrives_with_the_next_renewal(start_gateway, sim, monkeypatch):
+    worker, other = await start_gateway(TOOLGATE_LEASE_SECONDS=3), await start_gateway()
+    monkeypatch.setattr(type(other.services.store), "signal", mock.AsyncMock())
+    sim.script(Reply(LONG, hang=4))
+    async with worker.open_stream(conversation_id="c") as stream:
+        await stream.until("text.delta")
+        assert expect(await other.post("/conversations/c/cancel"), 200)["status"] == "cancelled"

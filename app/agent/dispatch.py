@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from app.agent.approvals import denial
-from app.agent.escalating import escalation_of, raised_by, twins_of
+from app.agent.escalating import escalation_of, raised_by
 from app.agent.run import Run
 from app.agent.searching import query_of, search_result
 from app.agent.turn import CallState
@@ -99,7 +99,7 @@ class Dispatcher:
         definition = call.tool.definition
         effect = definition.resolved_effect
         approver = definition.approver if call.tool.needs_approval(call.arguments) else None
-        fingerprint = _fingerprint(call, backend) if approver or state.approval or effect != "read" else ""
+        fingerprint = _fingerprint(call, backend) if approver or state.approval or effect == "idempotent" else ""
         if state.approval and state.approval.fingerprint != fingerprint:
             return failure("denied", "The tool changed after approval was asked, so nothing was done. Call it again.")
         twins = "" if effect == "read" else same_call(run.turn.caller, call.tool.name, call.arguments)
@@ -222,7 +222,6 @@ class Dispatcher:
                 # The next worker will call this outcome unknown, and the operator who resolves it needs this line.
                 log.error("write_not_journalled", call_id=state.call.id, tool=label, outcome=outcome.error or "ok")
                 raise
-            await self.twins.release(run, twins_of(run.turn, state), state.call.id)
 
 
 def _failed_check(checked: Outcome, name: str) -> Outcome:

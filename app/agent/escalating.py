@@ -8,10 +8,6 @@ from app.core.escalations import Escalation, same_call
 from app.core.ids import digest
 
 
-def twins_of(turn: Turn, state: CallState) -> str:
-    return same_call(turn.caller, state.call.name, (state.started or state.call).arguments)
-
-
 def raised_by(turn: Turn, state: CallState, reason: EscalationReason) -> EscalationRaised:
     """A tool that is forbidden is one matter for an operator, however often the turn called it."""
     matter = (turn.id, state.call.name) if reason == "forbidden" else state.call.id
@@ -19,19 +15,19 @@ def raised_by(turn: Turn, state: CallState, reason: EscalationReason) -> Escalat
 
 
 def escalation_of(turn: Turn, state: CallState, raised: EscalationRaised, backend: str) -> Escalation:
-    started = turn.started
+    started, arguments = turn.started, (state.started or state.call).arguments
     return Escalation(
         id=raised.id,
         at=time.time(),
         reason=raised.reason,
         tool=state.call.name,
         backend=backend,
-        arguments=state.started.arguments if state.started else state.call.arguments,
+        arguments=arguments,
         shown_arguments=state.call.arguments,
         call_id=state.call.id,
         turn_id=started.turn_id,
         conversation_id=started.conversation_id,
         source=started.caller.source,
         user=started.caller.user,
-        twins=twins_of(turn, state),
+        twins=same_call(turn.caller, state.call.name, arguments),
     )

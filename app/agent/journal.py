@@ -1,11 +1,16 @@
 """A process's folded copy of a conversation's journal."""
 
+import asyncio
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 
 from app.agent.state import Conversation
 from app.core.entries import ENTRIES
+from app.core.errors import StoreUnavailable
 from app.core.store import PARTLY_READ, Position, Store, read_since
 
 HOT_BYTES = 32 * 2**20
@@ -15,7 +20,7 @@ HOT_SECONDS = 600
 class Journal:
     """One holder at a time: it changes in place."""
 
-    __slots__ = ("conversation", "leased", "name", "position", "size")
+    __slots__ = ("asked_at", "conversation", "leased", "name", "position", "size")
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -23,11 +28,15 @@ class Journal:
         self.position = Position()
         self.size = 0
         self.leased = False
+        self.asked_at = 0.0
+        """It holds all that was stored before this moment."""
 
     async def catch_up(self, store: Store) -> None:
+        asked_at = time.monotonic()
         await self._fold_page(store)
         while self.position.head == PARTLY_READ:
             await self._fold_page(store)
+        self.asked_at = asked_at
 
     async def _fold_page(self, store: Store) -> None:
         known, page = await read_since(store, self.name, self.position)
@@ -44,22 +53,47 @@ class Journal:
         self.size += sum(map(len, records))
 
 
+@dataclass(slots=True, weakref_slot=True)
+class Watch:
+    """What a conversation's readers share, so that a crowd of them costs one copy and one read at a time."""
+
+    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    journal: Journal | None = None
+    failed_at: float = 0.0
+
+
 class Journals:
     """Keeps recent conversations folded and encoded, so that a long one costs what a new one does."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._hot: TTLCache[str, Journal] = TTLCache(HOT_BYTES, HOT_SECONDS, getsizeof=_weight)
+        self._watches: WeakValueDictionary[str, Watch] = WeakValueDictionary()
 
-    async def take(self, name: str) -> Journal:
-        """An up-to-date copy, which is the caller's alone until it goes to `keep`."""
-        journal = self._hot.pop(name, None) or Journal(name)
-        await journal.catch_up(self._store)
-        return journal
+    def watch(self, name: str) -> Watch:
+        """While anyone holds this, the conversation stays folded, however full the cache is."""
+        return self._watches.setdefault(name, Watch())
+
+    async def take(self, name: str, since: float | None = None) -> Journal:
+        """A copy that is the caller's alone until it goes to `keep`. It was read after `since`, by default now."""
+        watch, now = self.watch(name), time.monotonic()
+        async with watch.reading:
+            if watch.failed_at > now:  # or each in the queue would wait out a timeout of its own
+                raise StoreUnavailable
+            journal, watch.journal = self._hot.pop(name, None) or watch.journal or Journal(name), None
+            if journal.asked_at <= (since or now):
+                try:
+                    await journal.catch_up(self._store)
+                except StoreUnavailable:
+                    watch.failed_at = time.monotonic()
+                    raise
+            return journal
 
     def keep(self, journal: Journal) -> None:
         if journal.size:
             self._hot[journal.name] = journal
+            if watch := self._watches.get(journal.name):
+                watch.journal = journal
 
     def forget(self, name: str) -> None:
         self._hot.pop(name, None)
@@ -68,9 +102,9 @@ class Journals:
         """The cache does this only when it is used, and erased text must not linger on a quiet replica."""
         self._hot.expire()
 
-    async def look(self, name: str) -> Conversation:
+    async def look(self, name: str, since: float | None = None) -> Conversation:
         """The current state, which stays true only until the caller next awaits."""
-        journal = await self.take(name)
+        journal = await self.take(name, since)
         self.keep(journal)
         return journal.conversation
 

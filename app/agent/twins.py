@@ -4,11 +4,11 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from app.agent.journal import Journal
+from app.agent.journal import Journals
 from app.agent.run import Run
 from app.core.calls import CallRefused
 from app.core.escalations import EscalationQueue
-from app.core.ids import journal_of
+from app.core.ids import digest, journal_of
 from app.core.records import Codec
 from app.core.store import Document, Store
 
@@ -27,9 +27,14 @@ class HeldBack(CallRefused):
 
 @dataclass(frozen=True, slots=True)
 class TwinGuard:
-    """`twins` is always a `same_call` name."""
+    """`twins` is always a `same_call` name.
+
+    A hold is never released. It ends when its holder's journal has the call's result, so a crash cannot leave one
+    standing. By then any escalation is open, and holds the twins back in its place.
+    """
 
     store: Store
+    journals: Journals
     escalations: EscalationQueue
 
     async def refuse_if_unresolved(self, run: Run, twins: str) -> None:
@@ -38,47 +43,37 @@ class TwinGuard:
 
     async def hold(self, run: Run, twins: str, call_id: str, timeout_seconds: float) -> bool:
         """True if the call may go now. False after waiting for its twin, since its check is then out of date."""
+        key, record = holds_of(run.turn.caller.user) + twins, _HOLDERS.encode((run.turn.id, call_id))
         seconds = max(0.0, run.turn.deadline - time.time()) + timeout_seconds + _SPARE_SECONDS
-        if not await run.insist(lambda: self._take(twins, (run.turn.id, call_id), seconds)):
-            await run.unless_interrupted(self._until_free(run, twins), run.turn.deadline - time.time())
+        if not await run.insist(lambda: self._take(run, key, record, seconds)):
+            await run.unless_interrupted(self._until_free(run, key), run.turn.deadline - time.time())
             return False
         await self.refuse_if_unresolved(run, twins)
         return True
 
-    async def release(self, run: Run, twins: str, call_id: str) -> None:
-        """Only after any escalation is open, which then holds the twins back."""
-        if (held := await self._current_hold(run, twins)) is None:
-            return
-        _, holding_call = _HOLDERS.decode(held.value)
-        if holding_call == call_id:
-            await self._end(run, twins, held)
-
-    async def _current_hold(self, run: Run, twins: str) -> Document | None:
-        return await run.insist(lambda: self.store.get(_key(twins)))
-
-    async def _take(self, twins: str, holder: tuple[str, str], seconds: float) -> bool:
-        record = _HOLDERS.encode(holder)
-        if await self.store.put(_key(twins), record, if_version="", ttl=seconds):
+    async def _take(self, run: Run, key: str, record: bytes, seconds: float) -> bool:
+        if await self.store.put(key, record, if_version="", ttl=seconds):
             return True
-        return (held := await self.store.get(_key(twins))) is not None and held.value == record
+        if (held := await self.store.get(key)) is None:
+            return False
+        if held.value == record:
+            return True
+        return await self._has_ended(run, held) and await self.store.put(
+            key, record, if_version=held.version, ttl=seconds
+        )
 
-    async def _until_free(self, run: Run, twins: str) -> None:
-        """The holder's journal says when it is done, so a crash cannot leave a hold standing."""
-        if (held := await self._current_hold(run, twins)) is None:
-            return None
+    async def _until_free(self, run: Run, key: str) -> None:
+        if held := await run.insist(lambda: self.store.get(key)):
+            while not await run.insist(lambda: self._has_ended(run, held)):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+
+    async def _has_ended(self, run: Run, held: Document) -> bool:
         turn_id, call_id = _HOLDERS.decode(held.value)
-        journal = Journal(journal_of(turn_id) or "")
-        while True:
-            await run.insist(lambda: journal.catch_up(self.store))
-            turn = journal.conversation.find_turn(turn_id)
-            if not (turn and turn.is_running and call_id in turn.calls) or turn.calls[call_id].finished:
-                return await self._end(run, twins, held)
-            await asyncio.sleep(0.05)
-
-    async def _end(self, run: Run, twins: str, held: Document) -> None:
-        """Lets it expire at once. Unlike a delete, this cannot hit a hold that another call has taken meanwhile."""
-        await run.insist(lambda: self.store.put(_key(twins), held.value, if_version=held.version, ttl=0.001))
+        name = journal_of(turn_id) or ""
+        conversation = run.journal.conversation if name == run.journal.name else await self.journals.look(name)
+        turn = conversation.find_turn(turn_id)
+        return not (turn and turn.is_running and call_id in turn.calls) or turn.calls[call_id].finished is not None
 
 
-def _key(twins: str) -> str:
-    return f"sending/{twins}"
+def holds_of(user: str | None) -> str:
+    return f"sending/{digest(user)}/"

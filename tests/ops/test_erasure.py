@@ -8,6 +8,7 @@ from urllib.parse import quote
 import jwt
 import pytest
 
+from app.agent.twins import holds_of
 from app.service.chat import conversations as conversations_module
 from tests.harness.backend import MockBackend, held_until, reset, respond
 from tests.harness.client import eventually, expect, path_of
@@ -65,7 +66,8 @@ async def test_all_of_a_user_is_erased_and_nothing_of_another(start_gateway, des
     assert (again["erased"]["escalations"], again["erased"]["webhooks"], again["open_escalations"]) == (1, 1, [])
 
     left = await everything(gateway.services.store)
-    assert not re.search(f"private|appr_|sending/|{resolved}|{still_open}", left)
+    assert not re.search(f"private|appr_|{holds_of(USER)}|{resolved}|{still_open}", left)
+    assert holds_of("ann") in left
     assert f"webhook/{others_escalation}" in left
     assert await gateway.chat(headers={"Idempotency-Key": "k"}) == others
     assert [it["id"] for it in expect(await gateway.get("/escalations"), 200)["items"]] == [others_escalation]

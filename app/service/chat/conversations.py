@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from zlib import crc32
 
-from app.agent.journal import Journals
+from app.agent.journal import Journal, Journals
 from app.agent.run import Terms
 from app.agent.state import Conversation
 from app.agent.trace import trace_view
@@ -23,6 +23,7 @@ from app.core.store import Store
 from app.core.tasks import batches
 from app.core.views import timestamp
 
+_MOST_BYTES = 256 * 2**20
 _TITLE_CHARACTERS = 100
 _LONGEST_PAUSE_SECONDS = 31 * 86_400
 """An approval can keep a conversation alive for this long after its last message, on top of the retention."""
@@ -43,6 +44,15 @@ def _shelf(user: str) -> str:
 
 def busy() -> Conflict:
     return Conflict("A turn is running in this conversation.", code="conversation_busy", retry_after=1)
+
+
+def require_room_in(journal: Journal) -> None:
+    """Every replica that serves a conversation has to read all of it."""
+    if journal.size >= _MOST_BYTES:
+        raise Conflict(
+            f"This conversation has reached {_MOST_BYTES // 2**20} MB of messages, files and results. Start another.",
+            code="conversation_full",
+        )
 
 
 def latest_turn(principal: Principal, conversation: Conversation) -> Turn:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from app.agent.twins import holds_of
 from app.core.entries import ApprovalAsked, TurnStarted
 from app.core.errors import Conflict, NotFound
 from app.core.jsontext import JsonObject
@@ -10,7 +11,7 @@ from app.core.principal import Principal
 from app.core.tasks import for_each
 from app.service.chat.approvals import ApprovalQueue
 from app.service.chat.conversations import busy
-from app.service.chat.idempotency import erase_claims
+from app.service.chat.idempotency import claims_of
 from app.service.chat.turns import Turns
 from app.service.operators.escalations import Escalations
 
@@ -28,7 +29,8 @@ class Erasure:
         async for firsts in conversations.of_user(user):
             erased += await for_each(firsts, lambda first: self._erase_conversation(admin, first))
         await conversations.erase_lists(user)
-        claims = await erase_claims(self.turns.store, user)
+        claims = await self._erase_documents(claims_of(user))
+        await self._erase_documents(holds_of(user))
         # After the turns, since cancelling one can open an escalation.
         escalations, kept = await self.escalations.erase_user(user, open_ones=open_escalations)
         webhooks = await self.escalations.webhooks.erase_user(user, but=kept)
@@ -43,6 +45,12 @@ class Erasure:
             "cancelled_turns": sum(cancelled for cancelled, _ in erased),
             "open_escalations": kept,
         }
+
+    async def _erase_documents(self, prefix: str) -> int:
+        store, erased = self.turns.store, 0
+        async for batch in store.scan("document", prefix):
+            erased += len(await for_each([document.name for document in batch], store.delete))
+        return erased
 
     async def _erase_conversation(self, admin: Principal, first: TurnStarted) -> tuple[bool, int]:
         """Whether a turn had to be cancelled, and how many approvals were pending."""

@@ -1,16 +1,16 @@
 """Following one turn to its end, whichever replica runs it."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from app.agent.events import Batch, Follower, Place, started_event
-from app.agent.journal import Journal
+from app.agent.journal import Journals, Watch
 from app.agent.turn import Turn
 from app.agent.views import failed_view, turn_view
 from app.core.entries import Problem
 from app.core.errors import GatewayError, NotFound, Unavailable
-from app.core.store import Store
 from app.core.views import TurnView
 from app.service.chat.workers import Job, Workers
 
@@ -20,7 +20,7 @@ _ELSEWHERE = "The turn goes on; follow it again, or repeat the request with its 
 
 @dataclass(slots=True)
 class Following:
-    store: Store
+    journals: Journals
     workers: Workers
     journal: str
     turn: Turn
@@ -31,6 +31,7 @@ class Following:
     already_seen: int = 0
     """Entries that the caller knows of, from before the turn paused."""
     _view: TurnView | None = None
+    _watch: Watch | None = None
 
     async def result(self) -> TurnView:
         if self.job:
@@ -53,11 +54,11 @@ class Following:
         follower = Follower(self.place or Place.after(self.turn, self.already_seen), saw_text=self.place is not None)
         if self.already_seen:
             yield [(started_event(self.turn), None)]
-        copy = Journal(self.journal)
+        polled_at = None
         while self._view is None:
             job, self.job = self.job or self.workers.jobs.get(self.journal), None
             if job and job.turn.id == self.turn.id:
-                self.turn = job.turn
+                self.turn, polled_at = job.turn, None
                 while not job.is_done:
                     changed = job.run.changed()
                     yield follower.catch_up(job.turn, job.run.draft)
@@ -66,15 +67,18 @@ class Following:
                     self._view = job.view
                     yield follower.catch_up(job.turn, until=job.entries_at_end) + follower.end(job.turn, job.view)
             else:
-                yield await self._poll(copy, follower)
+                batch, polled_at = await self._poll(follower, polled_at), time.monotonic()
+                yield batch
                 if self._view is None:
                     await asyncio.sleep(POLL_SECONDS)
 
-    async def _poll(self, copy: Journal, follower: Follower) -> Batch:
+    async def _poll(self, follower: Follower, since: float | None) -> Batch:
+        """Any other follower's read serves, if it came after this one's last."""
         batch: Batch = []
+        self._watch = self._watch or self.journals.watch(self.journal)
         try:
-            await copy.catch_up(self.store)
-            if (turn := copy.conversation.find_turn(self.turn.id)) is None:
+            conversation = await self.journals.look(self.journal, since)
+            if (turn := conversation.find_turn(self.turn.id)) is None:
                 raise NotFound("The conversation was deleted.")
             self.turn, batch = turn, follower.catch_up(turn)
             if turn.is_running:

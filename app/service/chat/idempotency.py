@@ -1,6 +1,5 @@
 """What an `Idempotency-Key` stands for: one request body, and the one turn that answers it."""
 
-import asyncio
 from contextlib import suppress
 from typing import Literal
 
@@ -30,7 +29,7 @@ _CLAIMS: Codec[Claim] = Codec(Claim)
 
 
 def _name(caller: Caller, key: str) -> str:
-    return _claims_of(caller.user) + digest(caller.owner, key)
+    return claims_of(caller.user) + digest(caller.owner, key)
 
 
 async def first_claim(store: Store, caller: Caller, key: str, claim: Claim) -> Claim:
@@ -53,12 +52,5 @@ async def settle_claim(store: Store, caller: Caller, key: str, claim: Claim, fat
             await store.put(_name(caller, key), _CLAIMS.encode(replace(claim, fate=fate)), ttl=KEPT_SECONDS)
 
 
-async def erase_claims(store: Store, user: str) -> int:
-    erased = 0
-    async for batch in store.scan("document", _claims_of(user)):
-        erased += len(await asyncio.gather(*(store.delete(claim.name) for claim in batch)))
-    return erased
-
-
-def _claims_of(user: str | None) -> str:
+def claims_of(user: str | None) -> str:
     return f"idempotency/{digest(user)}/"

@@ -15,7 +15,7 @@ from app.core.principal import Principal
 from app.core.requests import ChatRequest
 from app.core.store import Store
 from app.core.views import TurnView
-from app.service.chat.conversations import Conversations, busy, journal_name, latest_turn
+from app.service.chat.conversations import Conversations, busy, journal_name, latest_turn, require_room_in
 from app.service.chat.following import Following
 from app.service.chat.idempotency import Claim, first_claim, settle_claim
 from app.service.chat.opening import Context, Opener
@@ -66,6 +66,7 @@ class Turns:
                 elif claim.fate == "started":
                     raise Gone("This request was answered before, and its conversation has since been erased.")
                 else:
+                    require_room_in(journal)
                     started = await self.opener.start_of(
                         principal, request, context, conversation, conversation_id, turn_id
                     )
@@ -81,7 +82,7 @@ class Turns:
         raise busy()
 
     def following(self, name: str, turn: Turn, job: Job | None = None, *, already_seen: int = 0) -> Following:
-        return Following(self.store, self.workers, name, turn, job, already_seen=already_seen)
+        return Following(self.journals, self.workers, name, turn, job, already_seen=already_seen)
 
     async def follow(self, principal: Principal, conversation_id: str, last_event_id: str | None) -> Following | None:
         """None if the caller has seen the end already."""
