@@ -205,3 +205,28 @@ async def test_a_large_bundle_arrives_whole_while_another_replica_keeps_writing(
 
     assert len((await applying)["changes"]) == 300
     assert len(expect(await other.get("/registry/export"), 200)["tools"]) == 302
+
+
+async def test_a_tool_that_moves_to_another_backend_is_pointed_out_and_leaves_its_import(shop, backend):
+    document = {"openapi": "3.1.0", "paths": {"/tags": {"get": {"operationId": "tags"}}}}
+    expect(await shop.post("/backends/shop/import", document), 200)
+    moving = {"backends": {"crm": {"base_url": backend.url}}, "tools": {"shop_tags": CRM_TOOL}}
+
+    for query in ("dry_run=true", ""):
+        warning = (await apply(shop, moving, query))["warnings"][0]
+        assert warning.startswith("tools.shop_tags: The backend `shop` had a tool of this name")
+
+    assert not (await tools(shop))["shop_tags"]["imported"]
+
+
+async def test_a_link_to_an_operation_is_checked_shown_and_needs_its_tool(shop):
+    link = {"title": "Shop", "operation": "GET /find", "id": "", "parts": {}}
+    await apply(shop, {"tools": {"find": TOOL}})
+
+    linked = await apply(shop, {"tools": {"find": TOOL}, "imports": {"find": link, "get_order": link}})
+
+    assert linked["changes"][0]["fields"] == {"imported_from": {"from": None, "to": "GET /find"}}
+    assert linked["warnings"][-1].startswith("imports.get_order: ")
+    assert [name for name, tool in (await tools(shop)).items() if tool["imported"]] == ["find"]
+    broken = await shop.post("/registry/apply", {"tools": {"find": TOOL}, "imports": {"find": link | {"parts": 1}}})
+    assert problem(broken, 422)["errors"][0]["field"] == "imports.find.parts"

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from tests.harness.backend import respond
 from tests.harness.client import expect, problem
 from tests.simulator import Call, Reply, Text, Thinking
 
@@ -245,6 +246,46 @@ async def test_a_team_rolls_back_its_own_backend_only(shop, crm):
     assert "find" in await tools(shop)
     await shop.define("/tools/get_customer", TOOL)
     problem(await crm.post(f"/releases/{good}/activate?backend=crm"), 409, "name_taken")
+
+
+async def test_a_rollback_undoes_no_release_that_its_caller_has_not_seen(shop, crm):
+    good = await current(shop)
+    await crm.define("/tools/extra", CRM_TOOL)
+    everything, own = [{"If-Match": (await it.get("/releases")).headers["etag"]} for it in (shop, crm)]
+    assert everything["If-Match"] == f'"{await current(shop)}"'
+    await shop.define("/tools/find", TOOL)
+
+    problem(await shop.post(f"/releases/{good}/activate", None, everything), 412)
+    # Another team's release is not undone, so it is no obstacle.
+    back = expect(await crm.post(f"/releases/{good}/activate?backend=crm", None, own), 200)
+    assert actions(back) == [("deleted", "extra")]
+    await crm.define("/tools/later", CRM_TOOL)
+    problem(await crm.post(f"/releases/{good}/activate?backend=crm", None, own), 412)
+    assert {"find", "later"} <= (await tools(shop)).keys()
+
+
+async def test_a_staged_tool_is_tried_on_its_staged_backend_and_live_calls_notice_nothing(shop, crm, sim, backend):
+    await shop.define("/backends/shop?stage=true", {"base_url": f"{backend.url}/v2", "auth": BEARER})
+    await shop.define("/tools/find?stage=true", TOOL)
+    write = TOOL | {"http": {"method": "POST", "path": "/refund"}, "check_with": "find"}
+    await shop.define("/tools/refund?stage=true", write)
+    await shop.delete("/tools/cancel_order?stage=true")
+
+    tried = await shop.post("/tools/refund/test?stage=true", {"dry_run": False})
+
+    assert (expect(tried, 200)["result"]["error"], SECRET in tried.text) == (None, False)
+    sent = [(request.path, request.headers["Authorization"]) for request in backend.requests]
+    assert sent == [("/v2/find", f"Bearer {SECRET}"), ("/v2/refund", f"Bearer {SECRET}")]
+    problem(await shop.post("/tools/cancel_order/test?stage=true"), 404)
+    for query in ("", "?stage=true"):
+        assert "staged" not in problem(await crm.post(f"/tools/find/test{query}"), 404)["detail"]
+
+    backend.on("/v2/find", respond(b"", 503))
+    for _ in range(3):
+        assert expect(await shop.post("/tools/find/test?stage=true"), 200)["result"]["error"] == "unavailable"
+    assert not await shop.metric("toolgate_breaker_open")
+    live = await order_request(shop, sim, backend)
+    assert (live.path, live.headers.get("Authorization")) == ("/orders/1", None)
 
 
 async def test_a_rollback_keeps_the_current_secret(shop, sim, backend, secret_count):

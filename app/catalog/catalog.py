@@ -155,12 +155,16 @@ class Catalog:
         if (version := self.history.live["backend"].get(name)) is None:
             return None
         if version.backend is None:
-            secrets = await self.vault.get(version.edit.secret) if version.edit.secret else {}
-            if secrets is None:
+            if (backend := await self.with_secrets(version)) is None:
                 await self.sync()
                 return None if self.history.live["backend"].get(name) is version else await self.live_backend(name)
-            definition = BackendDefinition.model_validate(join_secrets(version.body, secrets))
             if self.history.live["backend"].get(name) is not version:
                 return await self.live_backend(name)
-            version.backend = version.backend or Backend(name, definition)
+            version.backend = version.backend or backend
         return version.backend
+
+    async def with_secrets(self, backend: Version) -> Backend | None:
+        """None if they were replaced meanwhile, or cannot be read."""
+        if (secrets := await self.vault.get(backend.edit.secret) if backend.edit.secret else {}) is None:
+            return None
+        return Backend(backend.name, BackendDefinition.model_validate(join_secrets(backend.body, secrets)))

@@ -41,7 +41,9 @@ class Client:
         """The environment, over `.env`."""
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        response = self.request(method, path, body, query)
+        return self.json_of(self.request(method, path, body, query))
+
+    def json_of(self, response: httpx2.Response) -> Any:
         try:
             return response.json() if response.content else None
         except ValueError:

@@ -33,15 +33,6 @@ def as_config(bundle: JsonObject) -> JsonObject:
     return config
 
 
-def lost_links(tools: list[JsonObject]) -> list[str]:
-    """A warning for each backend that has imported tools among these views."""
-    return [
-        f"The file does not record which tools of `{backend}` were imported. Applied to another gateway they count as "
-        "written by hand, and an import will not update them. To keep that link, run the import there before `apply`."
-        for backend in sorted({tool["backend"] for tool in tools if tool["imported"]})
-    ]
-
-
 def _refer_to_secrets(backend: JsonObject, reference: Callable[[str], str]) -> None:
     for part, field in list(_secret_fields(backend)):
         backend[part][field] = reference(field if part == "auth" else f"{part}_{field}")

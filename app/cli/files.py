@@ -47,11 +47,10 @@ def export(
     """Write what is published as a config file, without secrets."""
     import json
 
-    from app.cli.exporting import as_config, as_yaml, lost_links
+    from app.cli.exporting import as_config, as_yaml
     from app.settings.config import naming_file
 
     config = as_config(remote.api.call("GET", "/registry/export"))
-    warn(lost_links(remote.api.items("/tools")))
     is_json = remote.as_json or (file is not None and file.suffix.lower() == ".json")
     text = (json.dumps(config, indent=2) + "\n" if is_json else as_yaml(config)).encode()
     if file is None:

@@ -80,14 +80,19 @@ def rollback(
     release: Annotated[str | None, typer.Argument(help="A number or id. Default: the one before the latest.")] = None,
     backend: OneBackend = None,
     note: Note = "",
+    if_latest: Annotated[
+        str | None, typer.Option(help="Only if this release, by number or id, is still the latest.")
+    ] = None,
     dry_run: DryRun = False,
 ) -> None:
     """Publish an earlier release again."""
-    if release is None:
-        latest = remote.api.call("GET", "/releases", backend=backend, limit=2)["items"]
-        if len(latest) < 2:
-            raise CommandFailed("There is no earlier release to go back to.")
-        release = str(latest[1]["number"])
-    path = f"/releases/{segment(release)}/activate"
-    activated = remote.api.call("POST", path, {"note": note}, backend=backend, dry_run=dry_run)
+    listed = remote.api.request("GET", "/releases", None, {"backend": backend, "limit": 2})
+    recent = remote.api.json_of(listed)["items"]
+    if len(recent) < (2 if release is None else 1):
+        raise CommandFailed("There is no earlier release to go back to.")
+    if if_latest not in (None, str(latest := recent[0]["number"]), recent[0]["id"]):
+        raise CommandFailed(f"The latest release is {latest}, so nothing was rolled back.")
+    path = f"/releases/{recent[1]['number'] if release is None else segment(release)}/activate"
+    query, unchanged = {"backend": backend, "dry_run": dry_run}, {"If-Match": listed.headers["ETag"]}
+    activated = remote.api.request("POST", path, {"note": note}, query, unchanged).json()
     remote.show(activated, partial(print_published, dry_run=dry_run))

@@ -68,6 +68,7 @@ def try_tool(
         bool | None,
         typer.Option("--send/--dry-run", help="Really call the backend, or not. Default: only a read is sent."),
     ] = None,
+    staged: Staged = False,
 ) -> None:
     """Show the request that a call makes, and what the model would be told."""
     body: dict[str, Any] = {
@@ -76,7 +77,7 @@ def try_tool(
         "claims": _object("--claims", claims),
     }
     body["dry_run"] = None if send is None else not send
-    tested = remote.api.call("POST", f"/tools/{segment(name)}/test", body)
+    tested = remote.api.call("POST", f"/tools/{segment(name)}/test", body, stage=staged)
     remote.show(tested, _print_trial)
     if tested["result"] and (error := tested["result"]["error"]):
         raise CommandFailed(f"The call ends in {error}.")

@@ -29,6 +29,7 @@ class _Parts(Input):
     backends: dict[str, Any] | None = None
     tools: dict[str, Any] | None = None
     agents: dict[str, Any] | None = None
+    imports: dict[str, Any] | None = None
 
     @classmethod
     def normalise(cls, data: dict[str, Any]) -> dict[str, Any]:

@@ -173,19 +173,31 @@ async def test_an_import_without_a_document_asks_an_mcp_server(toolgate, gateway
     assert "depot_cancel_order" in [tool["name"] for tool in report["tools"]]
 
 
-async def test_an_export_says_how_imported_tools_keep_their_link(toolgate, shop, start_gateway, write):
-    await shop.put_tool("shop_written_by_hand", "GET", "/")
-    assert (await toolgate("export")).err == ""
-    importing = ["import", "pets", write("pets.json", DOCUMENT), "--base-url", "http://pets.test"]
-    await toolgate(*importing)
+async def test_imported_tools_keep_their_link_and_their_edits_through_an_export(toolgate, shop, start_gateway, write):
+    await toolgate("import", "pets", write("pets.json", DOCUMENT), "--base-url", "http://pets.test")
     await shop.define("/tools/pets_add", expect(await shop.get("/tools/pets_add"), 200) | {"approval": "operator"})
-    imported = {tool["name"]: tool["imported"] for tool in expect(await shop.get("/tools"), 200)["items"]}
-    assert (imported["pets_add"], imported["shop_written_by_hand"]) == (True, False)
-    assert "run the import there before `apply`" in (await toolgate("export", "all.yaml")).err
-
+    await toolgate("export", "all.yaml")
+    assert (await toolgate("apply", "all.yaml")).out == "Nothing differs.\n"
     other = await start_gateway(TOOLGATE_REDIS_URL=None)
-    await toolgate(*importing, "--url", other.url)
     await toolgate("apply", "all.yaml", "--url", other.url)
 
-    assert "2 unchanged" in (await toolgate(*importing, "--url", other.url)).out
-    assert expect(await other.get("/tools/pets_add"), 200)["approval"] == "operator"
+    write("pets.json", DOCUMENT | {"paths": {"/pets": {"post": {"operationId": "add", "summary": "Adds one."}}}})
+    here, there = [(await toolgate("import", "pets", "pets.json", "--json", "--url", it.url)) for it in (shop, other)]
+
+    assert here.json == there.json
+    [tool] = there.json["tools"]
+    assert (tool["changed"], tool["kept"], there.json["removed"]) == (["description"], ["approval"], ["pets_list"])
+
+
+async def test_a_rollback_stops_if_a_release_came_after_the_one_that_was_seen(toolgate, shop):
+    await shop.put_tool("meanwhile")
+    refused = await toolgate("releases", "rollback", "2", "--if-latest", "3", fails=True)
+    assert "latest release is 4" in refused.complaint
+    assert "- tool meanwhile" in (await toolgate("releases", "rollback", "2", "--if-latest", "4")).out
+
+
+async def test_a_staged_tool_is_tested(toolgate, shop):
+    tool = {"backend": "shop", "description": "New.", "http": {"method": "GET", "path": "/new"}}
+    await shop.define("/tools/new?stage=true", tool)
+    assert "only staged" in (await toolgate("tools", "test", "new", fails=True)).complaint
+    assert "/new\n" in (await toolgate("tools", "test", "new", "--staged")).out

@@ -172,6 +172,10 @@ async def test_edits_keep_what_they_do_not_touch_and_never_overwrite_anothers(ga
 
     await console.fill({"Description": "Mine."})
     await console.button("Stage").click()
+    await console.shows("Test the staged version")
+    async with console.page.expect_response(lambda response: response.url.endswith("/test?stage=true")):
+        await console.button("Preview request").click()
+    await console.shows("Request, with secrets masked")
     await console.link("Review in Releases").click()
     await expect(console.page.locator(".difference")).to_have_text('descriptionWas "Theirs."Becomes "Mine."')
     await console.button("Publish").click()
@@ -205,7 +209,7 @@ async def test_an_import_is_previewed_and_a_long_catalog_is_searched(shop, conso
 
 
 async def test_each_role_sees_only_its_pages(shop, sim, console):
-    console.expected_failures = [401]
+    console.expected_failures = [401, 412]
     await console.follow(f"{shop.url}/console")
     await console.fill({"API key": "tg_unknown"})
     await console.page.keyboard.press("Enter")

@@ -13,7 +13,7 @@ from app.core.definitions.base import NAME_PATTERN
 from app.core.documents import load_document
 from app.core.shapes.releases import Applied, Published, Release, ReleasePage, Staged
 from app.service.registry.bundles import Bundle
-from app.service.registry.definitions import COLLECTIONS
+from app.service.registry.definitions import COLLECTIONS, TaggedView
 from app.service.registry.releases import Part, ReleaseRequest
 
 MAX_BUNDLE_BYTES = 16 * 2**20
@@ -26,6 +26,10 @@ async def _part(principal: Toolmaker, backend: OneBackend = None) -> Part:
     return Part(principal, backend)
 
 
+def _tagged(read: TaggedView) -> Response:
+    return Json(read.view, headers={"ETag": f'"{read.etag}"'})
+
+
 OwnPart = Annotated[Part, Depends(_part)]
 
 _TAKES_NOTE = takes(ReleaseRequest, required=False)
@@ -33,12 +37,12 @@ _TAKES_NOTE = takes(ReleaseRequest, required=False)
 router = APIRouter(tags=["releases"])
 
 
-@router.get("/releases", response_model=ReleasePage)
+@router.get("/releases", response_model=ReleasePage, responses={200: ETAG})
 async def list_releases(
     part: OwnPart, gateway: Gateway, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
 ) -> Response:
-    """Newest first."""
-    return Json(await gateway.releases.page(part, limit, cursor))
+    """Newest first. The ETag is the id of the newest."""
+    return _tagged(await gateway.releases.page(part, limit, cursor))
 
 
 @router.post("/releases", status_code=201, openapi_extra=_TAKES_NOTE, response_model=Published)
@@ -51,8 +55,7 @@ async def publish_staged(part: OwnPart, gateway: Gateway, request: Request, if_m
 
 @router.get("/releases/staged", response_model=Staged, responses={200: ETAG})
 async def read_staged(part: OwnPart, gateway: Gateway) -> Response:
-    staged = await gateway.releases.staged(part)
-    return Json(staged.view, headers={"ETag": f'"{staged.etag}"'})
+    return _tagged(await gateway.releases.staged(part))
 
 
 @router.delete("/releases/staged", status_code=204)
@@ -76,11 +79,14 @@ async def read_release(part: OwnPart, gateway: Gateway, release: str) -> Respons
 
 @router.post("/releases/{release}/activate", openapi_extra=_TAKES_NOTE, response_model=Published)
 async def activate_release(
-    part: OwnPart, gateway: Gateway, release: str, request: Request, dry_run: DryRun = False
+    part: OwnPart, gateway: Gateway, release: str, request: Request, if_match: IfMatch = None, dry_run: DryRun = False
 ) -> Response:
-    """Publishes the definitions of that release again. Keys stay as they are."""
+    """Publishes the definitions of that release again. Keys stay as they are.
+
+    `If-Match` takes the ETag of `GET /releases` with the same `backend`.
+    """
     note = (await read_body(request, ReleaseRequest)).note
-    return Json(await gateway.releases.activate(part, release, note, dry_run))
+    return Json(await gateway.releases.activate(part, release, note, if_match, dry_run))
 
 
 @router.post("/registry/apply", openapi_extra=takes(Bundle), response_model=Applied)

@@ -9,7 +9,7 @@ from app.catalog.diff import Pair, describe_all, without_defaults
 from app.catalog.draft import Draft, drop_compiled, naming
 from app.catalog.history import Version
 from app.catalog.pacing import Paced
-from app.core.definitions.base import Input, parse
+from app.core.definitions.base import Input, Name, parse
 from app.core.errors import Invalid
 from app.core.jsontext import MAX_DEPTH, JsonObject, is_too_deep
 from app.core.principal import Principal
@@ -17,15 +17,30 @@ from app.service.registry.definitions import COLLECTIONS, Collection, Registry, 
 from app.service.registry.reach import may_read, require_control
 
 
+class Origin(Input):
+    """The operation that a tool was imported from. An export writes it, for later imports."""
+
+    title: str
+    operation: str
+    id: str
+    parts: dict[str, str]
+    """A fingerprint of each part as it was imported, which tells a person's edits from the document's."""
+
+
 class Bundle(Input):
-    """Each part maps a name to the body of its PUT."""
+    """`backends`, `tools` and `agents` each map a name to the body of its PUT."""
 
     backends: dict[str, Any] | None = Field(None, max_length=1000)
     tools: dict[str, Any] | None = Field(None, max_length=20_000)
     agents: dict[str, Any] | None = Field(None, max_length=1000)
+    imports: dict[Name, Origin] | None = Field(None, max_length=20_000)
+    """By the name of a tool in `tools`."""
 
     def part(self, kind: Collection) -> dict[str, Any]:
         return getattr(self, f"{kind}s") or {}
+
+    def origin_of(self, tool: str) -> JsonObject | None:
+        return origin.model_dump() if (origin := (self.imports or {}).get(tool)) else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +81,11 @@ class Bundles:
                 async for version, warnings in Paced(outcome.listed)
                 if version in changed
                 for warning in warnings + self.registry.advice(version, history)
+            ]
+            + [
+                f"imports.{name}: It is left out, since `tools` has no tool of this name."
+                for name in parsed.imports or ()
+                if name not in parsed.part("tool")
             ],
         }
         await drop_compiled(outcome.changed)
@@ -79,21 +99,20 @@ class Bundles:
             with naming(kind, name):
                 if is_too_deep(body):
                     raise Invalid("", f"is nested more than {MAX_DEPTH} levels deep")
-                listed.append(
-                    await self.registry.draft_definition(principal, draft, kind, *take_name(kind, name, body))
-                )
+                (_, fields), origin = take_name(kind, name, body), bundle.origin_of(name)
+                listed.append(await self.registry.draft_definition(principal, draft, kind, name, fields, origin))
         return listed
 
     async def export(self, principal: Principal) -> JsonObject:
         live = self.registry.catalog.history.live
         # Taken in one go, so that the bundle is one release whatever is published meanwhile.
-        snapshot = {kind: sorted(live[kind].items()) for kind in COLLECTIONS}
-        return {
-            f"{kind}s": {
-                name: without_defaults(version) async for name, version in Paced(named) if may_read(principal, version)
-            }
+        snapshot = {kind: sorted(it for it in live[kind].items() if may_read(principal, it[1])) for kind in COLLECTIONS}
+        bundle = {
+            f"{kind}s": {name: without_defaults(version) async for name, version in Paced(named)}
             for kind, named in snapshot.items()
         }
+        imports = {name: tool.edit.imported for name, tool in snapshot["tool"] if tool.edit.imported}
+        return bundle | {"imports": imports} if imports else bundle
 
 
 async def _prune(principal: Principal, draft: Draft, bundle: Bundle) -> None:

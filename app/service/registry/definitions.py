@@ -110,13 +110,20 @@ class Registry:
         return warnings_for(version, history) if version.edit.kind == "tool" else []
 
     async def draft_definition(
-        self, principal: Principal, draft: Draft, kind: Collection, name: str, fields: JsonObject
+        self,
+        principal: Principal,
+        draft: Draft,
+        kind: Collection,
+        name: str,
+        fields: JsonObject,
+        imported: JsonObject | None = None,
     ) -> tuple[Version, list[str]]:
+        """Without `imported`, a tool keeps its link to an operation for as long as it keeps its backend."""
         require_control(principal, draft, kind, name)
         if kind == "backend":
             return await self._draft_backend(principal, draft, name, fields), []
         if kind == "tool":
-            return self._draft_tool(principal, draft, name, fields)
+            return self._draft_tool(principal, draft, name, fields, imported)
         return self._draft_agent(draft, name, fields)
 
     async def draft_again(self, principal: Principal, draft: Draft, versions: list[Version]) -> None:
@@ -159,12 +166,19 @@ class Registry:
         return draft.put(Edit.put("backend", name, public, draft.keep_secret(secrets) if secrets else ""))
 
     def _draft_tool(
-        self, principal: Principal, draft: Draft, name: str, fields: JsonObject
+        self, principal: Principal, draft: Draft, name: str, fields: JsonObject, imported: JsonObject | None
     ) -> tuple[Version, list[str]]:
-        definition = parse(ToolDefinition, fields)
-        imported = old.edit.imported if (old := draft.get("tool", name)) else None
+        definition, old, notes = parse(ToolDefinition, fields), draft.get("tool", name), []
+        if old and old.team != definition.backend:
+            notes.append(
+                f"The backend `{old.team}` had a tool of this name, and loses it to `{definition.backend}`. "
+                "To have both, give this one another name."
+            )
+        elif old:
+            imported = imported or old.edit.imported
         edit = Edit.put("tool", name, definition.model_dump(mode="json", exclude={"name"}), imported=imported)
-        return self._put_tool(principal, draft, edit, definition)
+        version, warnings = self._put_tool(principal, draft, edit, definition)
+        return version, notes + warnings
 
     def _put_tool(
         self, principal: Principal, draft: Draft, edit: Edit, definition: ToolDefinition

@@ -55,6 +55,13 @@ class Part:
                 pairs.append((old, new))
         return pairs
 
+    async def latest(self, history: History) -> str:
+        """The last release that changed this part. It is the ETag that a rollback must match."""
+        async for number in Paced(range(len(history.changes), 0, -1)):
+            if number in history.release_ids and self.published(history, number):
+                return history.release_ids[number]
+        return history.release_ids[0]
+
     def staged(self, history: History) -> dict[Place, Staged]:
         return {
             place: staged
@@ -67,19 +74,21 @@ class Part:
 class Releases:
     registry: Registry
 
-    async def page(self, part: Part, limit: int, cursor: str | None) -> JsonObject:
+    async def page(self, part: Part, limit: int, cursor: str | None) -> TaggedView:
         history = self.registry.catalog.history
+        # The ETag is taken first, so that it never stands for a release that the page lacks.
+        etag = await part.latest(history)
         current, numbers = history.release, [number for number in history.release_ids if number]
         start = decode_cursor(cursor, int) if cursor else len(history.changes)
         items: list[JsonObject] = []
         async for number in Paced(reversed(numbers)):
             if number <= start and (pairs := part.published(history, number)):
                 if len(items) == limit:
-                    return {"items": items, "next": encode_cursor(number), "current": current}
+                    return TaggedView({"items": items, "next": encode_cursor(number), "current": current}, etag)
                 headings = [heading(*pair) for pair in pairs]
                 counts = {"created": 0, "replaced": 0, "deleted": 0, **Counter(each["action"] for each in headings)}
                 items.append(_view(history, number) | {"summary": counts | {"changes": headings[:SUMMARY_SIZE]}})
-        return {"items": items, "next": None, "current": current}
+        return TaggedView({"items": items, "next": None, "current": current}, etag)
 
     async def get(self, part: Part, release: str) -> JsonObject:
         history = self.registry.catalog.history
@@ -123,7 +132,7 @@ class Releases:
         release, pairs = await self.registry.catalog.change(part.principal.label, write)
         return await _outcome(release, pairs)
 
-    async def activate(self, part: Part, release: str, note: str, dry_run: bool) -> JsonObject:
+    async def activate(self, part: Part, release: str, note: str, if_match: str | None, dry_run: bool) -> JsonObject:
         principal, backend = part.principal, part.backend
 
         async def write(draft: Draft) -> tuple[str, list[Pair]]:
@@ -132,13 +141,13 @@ class Releases:
                 require_backend(principal, draft, backend)
             elif principal.key.role != "admin":
                 raise Forbidden("A `tools` key rolls back one backend at a time. Name it in `?backend=`.")
+            check_match(await part.latest(draft.history), if_match)
             await self.registry.draft_again(principal, draft, await versions_back_to(draft.history, number, backend))
             what = "Rolled back" if backend is None else f"Rolled `{backend}` back"
             draft.note = note or f"{what} to {draft.history.release_ids[number]}."
             return draft.release(), draft.pairs()
 
         now, pairs = await self.registry.catalog.change(principal.label, write, dry_run=dry_run)
-
         return await _outcome(None if dry_run else now, pairs)
 
 

@@ -8,6 +8,7 @@ from msgspec import to_builtins
 from pydantic import Field, StringConstraints
 
 from app.catalog.catalog import Catalog
+from app.catalog.history import History
 from app.core.caller import Caller
 from app.core.calls import Backend, CallContext, CallRefused, Inspector, Outcome, PreparedCall, Tool, prepare_check
 from app.core.definitions.base import Input
@@ -15,8 +16,12 @@ from app.core.errors import Forbidden, NotFound
 from app.core.ids import random_id
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
+from app.service.registry.reach import may_read
 from app.telemetry.logs import log
+from app.telemetry.metrics import Metrics
 from app.telemetry.trace_ids import new_traceparent
+from app.tools.outbound import Outbound
+from app.tools.sender import Sender
 
 DEADLINE_SECONDS = 120
 
@@ -36,10 +41,29 @@ class Trials:
     catalog: Catalog
     backends: Inspector
 
-    async def run(self, principal: Principal, name: str, trial: Trial) -> JsonObject:
+    async def run(self, principal: Principal, name: str, trial: Trial, *, stage: bool) -> JsonObject:
         await self.catalog.sync()
-        tool = self.catalog.live_tool(name)
+        if not stage:
+            return await _Bench(self.catalog, self.catalog.history, self.backends).run(principal, name, trial)
+        # A sender of its own: staged settings must not replace a live backend's, open its breaker or raise its alerts.
+        async with Outbound() as outbound:
+            bench = _Bench(self.catalog, await self.catalog.preview(), Sender(outbound, Metrics()))
+            return await bench.run(principal, name, trial)
+
+
+@dataclass(frozen=True, slots=True)
+class _Bench:
+    catalog: Catalog
+    history: History
+    """The live registry, or its preview."""
+    backends: Inspector
+
+    async def run(self, principal: Principal, name: str, trial: Trial) -> JsonObject:
+        tool = self._tool(name)
         if tool is None or not principal.manages(tool.definition.backend):
+            staged = self.history.staged.get(("tool", name))
+            if staged and staged.version.team and may_read(principal, staged.version):
+                raise NotFound("This tool is only staged. Add `?stage=true`, or --staged to the command.")
             raise NotFound("There is no such tool.")
         is_dry = tool.definition.resolved_effect != "read" if trial.dry_run is None else trial.dry_run
         context = CallContext(
@@ -61,8 +85,12 @@ class Trials:
             report["result"] = _view(refused.outcome)
         return report
 
+    def _tool(self, name: str) -> Tool | None:
+        return self.catalog.compiled(version) if (version := self.history.live["tool"].get(name)) else None
+
     async def _backend(self, principal: Principal, tool: Tool) -> Backend:
-        if (backend := await self.catalog.live_backend(tool.definition.backend)) is None:
+        version = self.history.live["backend"].get(tool.definition.backend)
+        if version is None or (backend := await self.catalog.with_secrets(version)) is None:
             raise CallRefused("unavailable", "The tool's backend is not set up. Nothing was sent.")
         for url in backend.definition.urls:
             principal.require_host(url)
@@ -84,7 +112,7 @@ class Trials:
         return {"check": check, "result": _view(outcome)}
 
     async def _check(self, principal: Principal, name: str, call: PreparedCall, context: CallContext) -> Outcome:
-        tool = self.catalog.live_tool(name)
+        tool = self._tool(name)
         # The tester names any user, which only a backend's own team may do to it.
         if tool and not principal.manages(tool.definition.backend):
             raise Forbidden("The tool's `check_with` belongs to a backend which this key may not manage.")

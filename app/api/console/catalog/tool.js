@@ -24,14 +24,13 @@ const APPROVERS = [
 export async function toolPage(visit) {
   const { query, signal, handed } = visit;
   const [stored, kinds] = await Promise.all([loadDefinition("tool", visit), backendKinds(signal)]);
-  const isLive = stored.body && !stored.isStaged;
-  const untested = h("div", empty("tools", "Not published yet", "Once it is, you can try it here without a model."));
+  const untested = h("div", empty("tools", "Not saved yet", "Once it is staged or published, you can try it here without a model."));
   return editorPage(stored, {
     about: stored.body ? `A tool of ${stored.body.backend}.` : "Describe one operation, and a model can call it.",
     groups: groups(kinds),
     blank: { backend: query.get("backend"), input_schema: { type: "object", properties: {}, required: [] } },
     warnings: handed.warnings,
-    side: isLive ? trialCard(stored.body) : card("Test", untested),
+    side: stored.body ? trialCard(stored.body, stored.isStaged) : card("Test", untested),
   });
 }
 

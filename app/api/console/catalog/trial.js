@@ -1,4 +1,4 @@
-// Tries a published tool without a model.
+// Tries a tool without a model.
 
 import { path, post } from "../api.js";
 import { showText } from "../json.js";
@@ -11,13 +11,13 @@ import { badge, card, codeBlock, facts, jsonBlock } from "../ui/widgets.js";
 
 const STARTING_VALUES = { integer: 0, number: 0, boolean: false, array: [], object: {} };
 
-export function trialCard(tool) {
+export function trialCard(tool, stage) {
   const report = h("div.stack.problem", { role: "status" });
   const isRead = tool.resolved.effect === "read";
 
   async function run(values, dry_run) {
     fill(report);
-    fill(report, describe(await post(path`tools/${tool.name}/test`, { ...values, dry_run })));
+    fill(report, describe(await post(path`tools/${tool.name}/test`, { ...values, dry_run }, { query: { stage } })));
   }
 
   function confirmSending(values) {
@@ -45,7 +45,7 @@ export function trialCard(tool) {
         { text: "Send for real", run: confirmSending },
       ];
   const values = { arguments: requiredArguments(tool), user: playgroundUser() };
-  return card("Test", h("div.padded.stack", form({ groups: [{ fields }], values, actions }), report));
+  return card(stage ? "Test the staged version" : "Test", h("div.padded.stack", form({ groups: [{ fields }], values, actions }), report));
 }
 
 function requiredArguments({ input_schema: { properties = {}, required = [] }, bind }) {

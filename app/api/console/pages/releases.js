@@ -1,6 +1,6 @@
 // What is staged, what was published, and the way back.
 
-import { Problem, call, get, getVersion, path, post } from "../api.js";
+import { call, get, getVersion, path, post } from "../api.js";
 import { navigate, refresh } from "../navigation.js";
 import { changeList } from "../ui/changes.js";
 import { ask } from "../ui/dialog.js";
@@ -16,10 +16,11 @@ const NOTE = { path: "note", label: "Note (optional)", example: "Why, for the hi
 export async function releasesPage({ me, query, signal }) {
   // A team rolls back one of its backends at a time.
   const part = { backend: query.get("backend") ?? me.backends?.[0] };
-  const load = (cursor) => get("releases", { query: { ...part, limit: 25, cursor }, signal });
-  const [staged, history] = await Promise.all([getVersion("releases/staged", { signal }), load()]);
+  const read = (cursor) => getVersion("releases", { query: { ...part, limit: 25, cursor }, signal });
+  const load = async (cursor) => (await read(cursor)).body;
+  const [staged, { body: history, etag }] = await Promise.all([getVersion("releases/staged", { signal }), read()]);
   const releases = history.items.length
-    ? pagedList(history, load, (release) => releaseRow(release, part, release === history.items[0]))
+    ? pagedList(history, load, (release) => releaseRow(release, part, etag, release === history.items[0]))
     : empty("releases", "No releases yet", "Every published change to the catalog makes one.");
   return h(
     "div.page",
@@ -79,7 +80,7 @@ function discard(what, address) {
   });
 }
 
-function releaseRow(release, part, isLatest) {
+function releaseRow(release, part, etag, isLatest) {
   const summary = [
     h("span.number", `#${release.number}`),
     h("span.what", h("strong", headline(release.summary)), release.note && h("span.muted", release.note)),
@@ -88,7 +89,7 @@ function releaseRow(release, part, isLatest) {
   ];
   return disclosure(summary, () => {
     const problem = h("div.problem");
-    const rollBack = () => confirmRollback(release, part).catch((error) => fill(problem, refusal(error)));
+    const rollBack = () => confirmRollback(release, part, etag).catch((error) => fill(problem, refusal(error)));
     const details = get(`releases/${release.number}`, { query: part });
     return [
       h("div.actions", !isLatest && button("Roll back to this release", rollBack), h("code.aside", release.id)),
@@ -106,23 +107,22 @@ function headline({ changes, ...counts }) {
 }
 
 function refusal(error) {
-  return h("div.stack", failure(error), error.definition && jsonBlock(error.definition, "Definition"));
+  return h("div.stack", failure(error, error.remedy), error.definition && jsonBlock(error.definition, "Definition"));
 }
 
-async function confirmRollback({ number }, part) {
-  const address = `releases/${number}/activate`;
-  const preview = async () => (await post(address, {}, { query: { ...part, dry_run: true } })).changes;
-  const changes = await preview();
-  async function run(body) {
-    // The dialog may have been open for long, and a rollback also undoes what was published meanwhile.
-    if (JSON.stringify(await preview()) !== JSON.stringify(changes)) {
-      const detail = "Something was published after this preview, so nothing was rolled back.";
-      const remedy = button("Reload", refresh);
-      throw Object.assign(new Problem({ detail }), { remedy });
-    }
-    await post(address, body, { query: part });
-    done(`Rolled back to release #${number}.`);
+function explain(error) {
+  if (error.status === 412) {
+    error.message = "Something was published after you opened this page, so nothing was rolled back.";
+    error.remedy = button("Reload", refresh);
   }
+  throw error;
+}
+
+async function confirmRollback({ number }, part, etag) {
+  const activate = (body, dry_run) =>
+    post(`releases/${number}/activate`, body, { query: { ...part, dry_run }, etag }).catch(explain);
+  const { changes } = await activate({}, true);
+  const run = (body) => activate(body, false).then(() => done(`Rolled back to release #${number}.`));
   ask({
     title: `Roll ${part.backend ?? "everything"} back to release #${number}?`,
     body: changes.length
