@@ -10,7 +10,7 @@ import time
 import zlib
 from collections.abc import Iterable
 from pathlib import Path
-from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import bm25s
 
@@ -89,19 +89,23 @@ def plain_recall(tools: list[JsonObject], cases: list[Case]) -> float:
 
 
 async def timed_search(finder: ToolFinder, history: History) -> str:
-    began, stall = time.perf_counter(), 0.0
+    began, cpu, stall = time.perf_counter(), time.process_time(), 0.0
     search = asyncio.create_task(finder.rank("weather", 5, history=history))
     while not search.done():
         before = time.perf_counter()
         await asyncio.sleep(0.001)
         stall = max(stall, time.perf_counter() - before)
     await search
-    return f"{time.perf_counter() - began:.2f} s, longest stall of the event loop {stall * 1000:.0f} ms"
+    seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
+    return f"{seconds:.2f} s, {cpu:.2f} s of this process's CPU, longest stall of the event loop {stall * 1000:.0f} ms"
 
 
 async def report_speed(finder: ToolFinder, tools: list[JsonObject], cases: list[Case]) -> None:
     history, times = history_of(copies(tools, 5000)), []
     print("5,000 tools, first search:", await timed_search(finder, history))
+    began = time.perf_counter()
+    await finder.prepare(history)
+    print(f"vectors, if any, {time.perf_counter() - began:.0f} s later")
     history.apply(Change(0, "bench", [edit_of(tools[0])]))
     print("after one more is registered:", await timed_search(finder, history))
     for query, _ in cases:
@@ -119,10 +123,10 @@ async def main(data: Path, model: str | None) -> None:
         "both halves": (tools, cases),
         "other BFCL queries": bfcl_set(data, cases),
     }
-    async with ToolFinder(SimpleNamespace(), model) as finder:
+    async with ToolFinder(AsyncMock(history=History()), model) as finder:
         await report_speed(finder, tools, cases)
         for name, (offered, asked) in sets.items():
-            history = history_of(offered)
+            await finder.prepare(history := history_of(offered))
             first, five = [await recall(finder, history, asked, top) for top in (1, 5)]
             print(
                 f"{name}: {len(offered)} tools, {len(asked)} queries, first {first:.3f}, top five {five:.3f} "

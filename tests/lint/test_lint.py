@@ -5,6 +5,7 @@ from app.catalog.search.prose import split_description
 from bench.lint import is_flagged, judge, precision_and_recall
 from bench.retrieval import copies, history_of
 from tests.harness.client import expect, problem
+from tests.imports.children import Children
 
 DOCUMENTS = "search_documents", "Search the company's internal documents and files for information."
 KNOWLEDGE = "search_knowledge_base", "Search the knowledge base for articles relevant to the user's question."
@@ -197,6 +198,19 @@ async def test_staged_changes_are_linted_on_request(team):
     assert DOCUMENTS[0] in stored["warnings"][0]
     assert await found(team, "overlap") == []
     assert await found(team, "overlap", "/agents/default/lint?staged=true") == [[DOCUMENTS[0], KNOWLEDGE[0]]]
+
+
+async def test_many_tools_are_linted_in_a_process_with_the_same_result(team, monkeypatch):
+    for name, description in (DOCUMENTS, KNOWLEDGE, ORDER):
+        await team.put_tool(name, "POST", "/{id}", description=description)
+    await team.put_agent(tools=[ORDER[0], "get_ordr"], deferred_tools=["*"])
+    children = Children(monkeypatch)
+    on_a_thread = await lint(team)
+    assert len({finding["code"] for finding in on_a_thread["findings"]}) == 5
+    assert children.started == []
+    monkeypatch.setattr("app.catalog.lint.agents.FEW_TOOLS", 2)
+    assert await lint(team) == on_a_thread
+    assert len(children.started) == 1
 
 
 async def test_lint_needs_an_admin_and_an_agent(team):

@@ -4,13 +4,17 @@ import subprocess
 import sys
 from urllib.parse import urlencode
 
+import bm25s
 import pytest
 
+from app.catalog.search.bm25 import Bm25
 from app.catalog.search.finder import ToolFinder
-from app.catalog.search.index import Document
+from app.catalog.search.reading import read_terms
+from app.catalog.search.terms import stem, terms_of, words
 from app.core.errors import StartupError
 from bench.retrieval import history_of, recall, retrieval_set
-from tests.harness.client import expect, problem
+from tests.harness.client import eventually, expect, problem
+from tests.imports.children import Children
 
 TOOLS = {
     "track_parcel": "Where a shipment is now. Do not use for invoices or refunds.",
@@ -138,11 +142,36 @@ async def test_a_staged_tool_is_found_only_in_the_preview(stocked):
 
 async def test_only_changed_tools_are_read_again(stocked, monkeypatch):
     await search(stocked, "parcel")
-    read, original = [], Document.of
-    monkeypatch.setattr(Document, "of", lambda tool, encode: read.append(tool.name) or original(tool, encode))
+    read = []
+    monkeypatch.setattr("app.catalog.search.finder.read_terms", lambda tools: read.extend(tools) or read_terms(tools))
     await stocked.put_tool("feed")
     await search(stocked, "parcel")
-    assert read == ["feed"]
+    assert [name for name, *_ in read] == ["feed"]
+
+
+async def test_many_tools_are_read_in_a_process_and_rank_as_few_do(stocked, start_gateway, monkeypatch):
+    children = Children(monkeypatch)
+    on_a_thread = [await search(stocked, query) for query in QUERIES]
+    assert children.started == []
+    monkeypatch.setattr("app.catalog.search.finder.FEW_TOOLS", len(TOOLS) - 1)
+    other = await start_gateway()
+    assert await asyncio.gather(*(search(other, query) for query in QUERIES)) == on_a_thread
+    await other.put_tool("feed")
+    assert await names(other, "feed") == ["feed"]
+    assert len(children.started) == 1
+
+
+def test_scores_are_those_of_a_published_bm25():
+    texts = [words(f"{name} {text} {text[:20]}") for name, text in TOOLS.items()]
+    ours, theirs = Bm25([terms_of(text)[0] for text in texts]), bm25s.BM25(k1=2, b=0.6)
+    theirs.index([list(map(stem, text)) for text in texts], show_progress=False)
+    for query in map(words, QUERIES):
+        assert ours.scores(terms_of(query)[0]) == pytest.approx(theirs.get_scores([*{*map(stem, query)}]), rel=1e-5)
+
+
+async def test_a_query_is_read_to_its_thousandth_character(stocked):
+    for size, found in ((1000, ["form_1099"]), (1001, []), (8192, [])):
+        assert await names(stocked, "1099".rjust(size, ".")) == found
 
 
 async def test_a_team_finds_only_its_own_tools(stocked):
@@ -154,7 +183,7 @@ async def test_a_team_finds_only_its_own_tools(stocked):
 
 
 def test_the_ranking_libraries_are_not_imported_at_the_start():
-    probe = "import sys, app.main; print({'numpy', 'bm25s', 'onnxruntime', 'huggingface_hub'} & set(sys.modules))"
+    probe = "import sys, app.main; print({'numpy', 'onnxruntime', 'huggingface_hub'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == "set()"
 
 
@@ -183,6 +212,20 @@ async def test_embeddings_add_meaning_and_spoil_no_language(start_gateway, encod
     queries = QUERIES | {"reimburse the buyer": "issue_refund"}
     assert {query: (await names(gateway, query))[0] for query in queries} == queries
     assert await names(gateway, "xylophone") == []
+
+
+async def test_many_vectors_are_made_from_the_start_and_no_search_waits_for_them(
+    stocked, start_gateway, encoder, monkeypatch
+):
+    monkeypatch.setattr("app.catalog.search.finder.FEW_VECTORS", len(TOOLS) - 1)
+    children = Children(monkeypatch, hold=True)
+    gateway = await start_gateway(TOOLGATE_EMBEDDING_MODEL=encoder)
+    await children.next()
+    assert await search(gateway, "refund") == await search(stocked, "refund")
+    assert await names(gateway, "reimburse the buyer") == []
+    children.release()
+    found = await eventually(lambda: names(gateway, "reimburse the buyer"), 100)
+    assert (found[0], len(children.started)) == ("issue_refund", 1)
 
 
 async def test_the_right_tool_is_in_the_top_five_for_real_queries(test_data):

@@ -1,19 +1,29 @@
 """Lint for all the tools that one agent may use, and what they cost."""
 
-from collections.abc import Iterator, Mapping
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
+from functools import partial
+from weakref import WeakKeyDictionary
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from app.catalog.catalog import Catalog
-from app.catalog.history import History, Version
+from app.catalog.history import Edit, History, Version
 from app.catalog.lint.findings import Finding, findings_on, overlap, tokens_of
 from app.catalog.lint.neighbours import Neighbours
-from app.catalog.pacing import Paced
-from app.core.errors import NotFound
+from app.catalog.offload import offload
+from app.core.calls import CompileTool
+from app.core.definitions.base import parse
+from app.core.definitions.tool import ToolDefinition
+from app.core.errors import Invalid, NotFound
+from app.core.jsontext import dumps
 from app.core.models import Prompt
 from app.core.tokens import estimate_tokens
 
+FEW_TOOLS = 200
+"""An agent with up to so many is linted on a thread."""
 _SUGGESTIONS = 20
 """Each one reads every name."""
 
@@ -33,29 +43,44 @@ class Report(Struct):
     tokens: Tokens
 
 
-async def lint_agent(catalog: Catalog, history: History, name: str) -> Report:
-    """In slices on the event loop. A busy thread would slow the loop at each of its socket calls."""
-    # Copies, because the registry goes on changing meanwhile.
-    agent, release = _agent(history, name), history.release
-    tools, backends = dict(history.live["tool"]), dict(history.live["backend"])
-    granted = {
-        tool_name: tools[tool_name]
-        async for tool_name in Paced(sorted(tools))
-        if agent.grants.allow(tool_name, tools[tool_name].body) and catalog.compiled(tools[tool_name])
-    }
-    findings = [finding async for finding in Paced(_unknown_names(agent, tools, backends))] + await _overlaps(granted)
-    findings += [finding async for tool in Paced(granted.values()) for finding in findings_on(tool, backends)]
-    return Report(findings, await _tokens(catalog.offers_in(history).get(name, release).prompt, granted))
+_one_at_a_time: WeakKeyDictionary[Catalog, asyncio.Lock] = WeakKeyDictionary()
 
 
-def _agent(history: History, name: str) -> Version:
-    if (agent := history.live["agent"].get(name)) is None:
-        raise NotFound("There is no such agent.")
-    return agent
+async def lint_agent(catalog: Catalog, history: History, name: str) -> Raw:
+    """A `Report`, as JSON."""
+    async with _one_at_a_time.setdefault(catalog, asyncio.Lock()):
+        if (agent := history.live["agent"].get(name)) is None:
+            raise NotFound("There is no such agent.")
+        tools, backends = history.live["tool"], [backend.edit for backend in history.live["backend"].values()]
+        granted = [tool.edit for tool in tools.values() if agent.grants.allow(tool.name, tool.body)]
+        prompt = catalog.offers_in(history).get(name, history.release).prompt
+        # A plain copy, without what providers have made of it.
+        prompt = Prompt(prompt.system, prompt.tools, ())
+        work = partial(_lint, catalog.compile_tool, agent.edit, prompt, list(tools), backends)
+        (report,) = await offload(work, granted, is_small=len(granted) <= FEW_TOOLS)
+    return Raw(report)
 
 
-def _unknown_names(agent: Version, tools: Mapping[str, Version], backends: Mapping[str, Version]) -> Iterator[Finding]:
-    for number, name in enumerate(sorted(agent.grants.names - tools.keys())):
+def _lint(
+    compile_tool: CompileTool,
+    agent: Edit,
+    prompt: Prompt,
+    names: list[str],
+    backends: list[Edit],
+    tools: Sequence[Edit],
+) -> Iterator[bytes]:
+    granted, by_name = {}, {backend.name: Version(backend) for backend in backends}
+    for tool in sorted(map(Version, tools), key=lambda tool: tool.name):
+        with suppress(Invalid):  # Another version of Toolgate accepted it, and no model is offered it.
+            tool.tool = compile_tool(tool.name, parse(ToolDefinition, tool.body))
+            granted[tool.name] = tool
+    findings = [*_unknown_names(Version(agent), names, by_name), *_overlaps(granted)]
+    findings += [finding for tool in granted.values() for finding in findings_on(tool, by_name)]
+    yield dumps(Report(findings, _tokens(prompt, granted)))
+
+
+def _unknown_names(agent: Version, tools: list[str], backends: Mapping[str, Version]) -> Iterator[Finding]:
+    for number, name in enumerate(sorted(agent.grants.names - set(tools))):
         near = get_close_matches(name, tools, 1, 0.8) if number < _SUGGESTIONS else []
         hint = f" Did you mean `{near[0]}`?" if near else ""
         yield Finding(
@@ -67,25 +92,20 @@ def _unknown_names(agent: Version, tools: Mapping[str, Version], backends: Mappi
         )
 
 
-async def _overlaps(granted: Mapping[str, Version]) -> list[Finding]:
+def _overlaps(granted: Mapping[str, Version]) -> list[Finding]:
     neighbours = Neighbours()
-    async for name, tool in Paced(granted.items()):
-        neighbours.add({name: tool})
+    neighbours.add(granted)
     pairs = {
         (min(name, rival), max(name, rival))
-        async for name, tool in Paced(granted.items())
+        for name, tool in granted.items()
         for rival in neighbours.overlapping(tool, granted.get)
     }
     return [overlap(*pair) for pair in sorted(pairs)]
 
 
-async def _tokens(prompt: Prompt, granted: Mapping[str, Version]) -> Tokens:
+def _tokens(prompt: Prompt, granted: Mapping[str, Version]) -> Tokens:
     sent = {offer.name: tokens_of(offer) for offer in prompt.tools}
-    deferred = {
-        name: tokens_of(tool.tool.offer)
-        async for name, tool in Paced(granted.items())
-        if tool.tool and name not in sent
-    }
+    deferred = {name: tokens_of(tool.tool.offer) for name, tool in granted.items() if tool.tool and name not in sent}
     system = estimate_tokens(prompt.system)
     return Tokens(system + sum(sent.values()), system, _costliest_first(sent), _costliest_first(deferred))
 

@@ -1,15 +1,33 @@
-"""Finds the embedding model that the setting names, in a folder or on Hugging Face."""
+"""Loads the embedding model that the setting names, in a folder or on Hugging Face."""
 
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from app.core.errors import StartupError
+from app.telemetry.logs import log
+
+if TYPE_CHECKING:
+    from app.catalog.search.embeddings import Encoder
 
 _SETTING = "TOOLGATE_EMBEDDING_MODEL"
 _WEIGHTS = ("onnx/model_quantized.onnx", "model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 
 
-def find_model(model: str) -> tuple[Path, Path]:
+def load_encoder(model: str) -> "Encoder | None":
+    files = _find_model(model)
+    from app.catalog.search.embeddings import Encoder
+
+    try:
+        encoder = Encoder(*files)
+        encoder.encode("Does it run?", 16)
+    except Exception as error:  # ONNX Runtime's errors have no other common base.
+        log.error("embedding_model_unusable", help="Tool search goes on by words alone.", exc_info=error)
+        return None
+    return encoder
+
+
+def _find_model(model: str) -> tuple[Path, Path]:
     """The tokenizer and the weights."""
     if not all(map(find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
         raise StartupError(f"{_SETTING} needs the extra `embeddings`: pip install 'toolgate[embeddings]'")

@@ -1,11 +1,16 @@
 """From names and prose to the terms that are compared."""
 
 import re
-import sys
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
+from hashlib import blake2b
 
 from Stemmer import Stemmer
+
+Terms = tuple[bytes, bytes]
+"""Stems, and fragments. A term is a little-endian hash of `TERM_BYTES`, whose lowest `ROW_BYTES` are left free."""
+TERM_BYTES, ROW_BYTES = 8, 3
 
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -41,14 +46,21 @@ def words(text: str) -> list[str]:
 @lru_cache(50_000)
 def stem(word: str) -> str:
     # A stemmer must not be shared between threads, and is cheap to make.
-    return sys.intern(Stemmer("english", 0).stemWord(word))
+    return str(Stemmer("english", 0).stemWord(word))
+
+
+def terms_of(found: Iterable[str]) -> Terms:
+    pairs = list(map(_terms_of_word, found))
+    return b"".join([stems for stems, _ in pairs]), b"".join([fragments for _, fragments in pairs])
 
 
 @lru_cache(50_000)
-def fragments(word: str) -> tuple[str, ...]:
-    """They match across compounds, endings and typing errors in any language: `Lieferadresse` finds `Adresse`."""
-    if word.isdigit():
-        return ()
+def _terms_of_word(word: str) -> Terms:
+    """Fragments match across compounds, endings and typing errors in any language: `Lieferadresse` finds `Adresse`."""
     marked = f"^{word}$"
-    starts = range(max(1, len(marked) - _FRAGMENT + 1))
-    return tuple(sys.intern(marked[start : start + _FRAGMENT]) for start in starts)
+    starts = () if word.isdigit() else range(max(1, len(marked) - _FRAGMENT + 1))
+    return _hashed(stem(word)), b"".join(_hashed(marked[start : start + _FRAGMENT]) for start in starts)
+
+
+def _hashed(term: str) -> bytes:
+    return bytes(ROW_BYTES) + blake2b(term.encode(), digest_size=TERM_BYTES - ROW_BYTES).digest()

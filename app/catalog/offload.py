@@ -1,0 +1,90 @@
+"""Long work, away from the event loop.
+
+Much work gets a process of its own. On a thread it would share the interpreter's lock, and so one core, with every
+chat. A little work is not worth a process's start.
+"""
+
+import asyncio
+import gc
+import io
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import IO, Any, TypeVar
+
+from app.catalog.pacing import Paced
+from app.core.errors import Unavailable
+
+MAX_PROCESS_BYTES = 2 * 2**30
+_NICENESS = 5
+"""Where cores are short, chats come first."""
+_OUT_OF_MEMORY = 3
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class OutOfMemory(Unavailable):
+    def __init__(self) -> None:
+        super().__init__(f"The work needs more than {MAX_PROCESS_BYTES >> 30} GB of memory.")
+
+
+async def offload(
+    work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item], *, is_small: bool
+) -> list[Result]:
+    """`work`, its items and its results must be picklable. Cancelling ends a process, but not a thread."""
+    if is_small:
+        return await asyncio.to_thread(lambda: list(work(items)))
+    # Each on its own, because one large pickle would hold the loop.
+    request = b"".join([pickle.dumps(part) async for part in Paced((work, *items))])
+    return [result async for result in Paced(_unpickled(io.BytesIO(await _in_process(request))))]
+
+
+def _unpickled(stream: IO[bytes]) -> Iterator[Any]:
+    with suppress(EOFError):
+        while True:
+            yield pickle.load(stream)
+
+
+async def _in_process(request: bytes) -> bytes:
+    pipe = asyncio.subprocess.PIPE
+    # It finds modules where this process does, and gets none of its secrets.
+    environment = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_", "DYLD_"))}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe, env=environment
+    )
+    try:
+        output, _ = await process.communicate(request)
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode == _OUT_OF_MEMORY:
+        raise OutOfMemory
+    if process.returncode:
+        raise Unavailable("The process that was started for this work failed. It may have run out of memory.")
+    return output
+
+
+def _serve() -> None:
+    gc.set_threshold(100_000)
+    if sys.platform == "linux":
+        import resource
+
+        os.nice(_NICENESS)
+        # Otherwise the kernel would choose what to end, and might choose the gateway. A lower limit stands.
+        with suppress(ValueError):
+            resource.setrlimit(resource.RLIMIT_DATA, (MAX_PROCESS_BYTES, MAX_PROCESS_BYTES))
+    results, sys.stdout = sys.stdout.buffer, sys.stderr  # Whatever is printed must not get among the results.
+    try:
+        work, *items = _unpickled(sys.stdin.buffer)
+        results.writelines(map(pickle.dumps, work(items)))
+    except MemoryError:
+        os._exit(_OUT_OF_MEMORY)
+
+
+if __name__ == "__main__":
+    _serve()
