@@ -72,6 +72,8 @@ class ModelApi(ABC):
     assembly: ClassVar[type[Assembly]]
     dialect: ClassVar[Dialect]
     server_tools: ClassVar[Mapping[ServerTool, JsonObject]] = {}
+    findings: ClassVar[Mapping[ServerTool, str]] = {}
+    """What `include` must name, where a reply does not otherwise say what each of them found."""
     addition_headers: ClassVar[Mapping[str, str]] = {}
     """For a request that holds an `addition`."""
 

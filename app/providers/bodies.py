@@ -4,11 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.core.ids import digest
 from app.core.jsontext import JsonObject, dumps
 from app.core.models import ModelRequest, Need, Prompt, ServerTool, ToolOffer
 from app.core.transcript import Transcript
+from app.providers.aliases import Aliases
 from app.providers.api import ModelApi
 from app.providers.extras import Extras
 from app.providers.history import History, Survey, is_own
@@ -27,6 +29,7 @@ class Written(Struct, frozen=True):
     instruction: str
     """What it tells the model that is not in the transcript."""
     has_attachments: bool
+    aliases: Aliases
 
 
 class _Layout(Struct, frozen=True):
@@ -34,6 +37,7 @@ class _Layout(Struct, frozen=True):
 
     prompt: Prompt
     server_tools: tuple[ServerTool, ...]
+    aliases: Aliases
     is_marked: bool
     listed: int
     """How many loaded tools are in the tool list. The others are added in place."""
@@ -57,11 +61,15 @@ class BodyWriter:
         layout = self._layout(request, survey, extras)
         prefix, history = self._encoded(layout, request.transcript, survey)
         has_tools = bool(request.prompt.tools or survey.loaded or layout.server_tools)
+        if layout.server_tools:
+            request = replace(request, tool_choice=layout.aliases.sent(request.tool_choice))
         options = api.options(request, profile, output_cap, has_tools=has_tools)
         if request.cache_key and profile.takes_cache_key and extras.use("markers"):
             options["prompt_cache_key"] = request.cache_key[:64]
         if history.container and layout.server_tools and extras.use(f"container:{history.container}"):
             options["container"] = history.container
+        if api.findings and layout.server_tools and extras.use("findings"):
+            options.setdefault("include", []).extend(api.findings[name] for name in layout.server_tools)
         instruction = ""
         if request.output:
             may_call = has_tools and request.tool_choice.mode != "none"
@@ -75,7 +83,7 @@ class BodyWriter:
         pieces[0] = self._start + prefix + pieces[0]
         content = b",".join([*pieces[:-1], pieces[-1] + b"]", dumps(options)[1:]])
         headers = api.addition_headers if len(survey.loaded) > layout.listed else {}
-        return Written(content, headers, instruction, bool(survey.attached - layout.withheld))
+        return Written(content, headers, instruction, bool(survey.attached - layout.withheld), layout.aliases)
 
     def may_send_reasoning(self, transcript: Transcript) -> bool:
         items = transcript.items[transcript.reasoning_from :]
@@ -92,8 +100,11 @@ class BodyWriter:
         withheld = self._withheld(survey, extras) if survey.attached else frozenset()
         # Writing to the cache costs extra, which a request that nothing will extend never earns back.
         is_marked = bool(request.cache_key) and profile.takes_cache_markers and extras.use("markers")
-        server_tools = self._server_tools(prompt, survey) if prompt.server_tools else ()
-        return _Layout(prompt, server_tools, is_marked, listed, reasoning_from, withheld)
+        server_tools = tuple([name for name in prompt.server_tools if name in profile.abilities])
+        aliases = Aliases()
+        if server_tools:
+            aliases = Aliases.beside(server_tools, survey.loaded.keys() | {tool.name for tool in prompt.tools})
+        return _Layout(prompt, server_tools, aliases, is_marked, listed, reasoning_from, withheld)
 
     def _withheld(self, survey: Survey, extras: Extras) -> frozenset[Need]:
         shown = survey.attached & self._profile.abilities
@@ -112,12 +123,6 @@ class BodyWriter:
         is_forced = request.tool_choice.name in survey.loaded
         return (not is_forced or extras.use("additions:forced")) and extras.use("additions")
 
-    def _server_tools(self, prompt: Prompt, survey: Survey) -> tuple[ServerTool, ...]:
-        """Those that the model has. Names must be unique, and a registered tool keeps its own."""
-        taken = survey.loaded.keys() | {tool.name for tool in prompt.tools}
-        usable = (name for name in prompt.server_tools if name in self._profile.abilities)
-        return tuple(name for name in usable if self._api.server_tools[name].get("name") not in taken)
-
     def _encoded(self, layout: _Layout, transcript: Transcript, survey: Survey) -> tuple[bytes, History]:
         kept: tuple[_Layout, bytes, History] | None = transcript.encoded.get(self)
         if kept is None or kept[0] != layout:
@@ -126,6 +131,7 @@ class BodyWriter:
                 self._api,
                 self._tag,
                 budget,
+                layout.aliases,
                 reasoning_from=layout.reasoning_from,
                 appends=not layout.listed,
                 withheld=layout.withheld,
@@ -135,16 +141,16 @@ class BodyWriter:
         return kept[1:]
 
     def _prefix(self, layout: _Layout, loaded: Sequence[ToolOffer]) -> tuple[bytes, Budget]:
-        api, prompt = self._api, layout.prompt
-        if (key := (api, layout.server_tools, layout.is_marked)) not in prompt.encoded:
+        api, prompt, aliases = self._api, layout.prompt, layout.aliases
+        if (key := (api, layout.server_tools, aliases, layout.is_marked)) not in prompt.encoded:
             budget = Budget(api.dialect)
-            tools = [api.tool(budget.offer(tool)) for tool in prompt.tools]
+            tools = [api.tool(budget.offer(aliases.sent(tool))) for tool in prompt.tools]
             tools += [api.server_tools[name] for name in layout.server_tools]
             prompt.encoded[key] = api.prefix(prompt.system, tools, [], is_marked=layout.is_marked), tools, budget
         prefix, tools, budget = prompt.encoded[key]
         budget = budget.copy()
         if loaded:
-            later = [api.tool(budget.offer(tool)) for tool in loaded]
+            later = [api.tool(budget.offer(aliases.sent(tool))) for tool in loaded]
             prefix = api.prefix(prompt.system, tools, later, is_marked=layout.is_marked)
         return prefix, budget
 

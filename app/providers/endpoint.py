@@ -137,7 +137,8 @@ class Exchange:
             self.began_call = bool(draft.calls)
             used_ids = self._request.transcript.wire_ids
             origin = Circumstances(written.instruction, draft.container).origin(self._endpoint.origin)
-            return mend(api, self._message, draft, self._target.name, origin, used_ids)
+            reply = mend(api, self._message, draft, self._target.name, origin, used_ids)
+            return replace(reply, calls=written.aliases.received(reply.calls)) if written.aliases.pairs else reply
         except (aiohttp.ClientError, OSError) as error:
             raise Failure("cut_short", type(error).__name__) from None
         except _WRONG_SHAPE:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from app.core.jsontext import JsonObject, dumps
 from app.core.models import Need, ToolOffer
 from app.core.transcript import Step, Transcript, UserMessage
+from app.providers.aliases import Aliases
 from app.providers.api import PDF, ModelApi
 from app.providers.mending import portable_id
 from app.providers.strict import Budget
@@ -58,10 +59,19 @@ class Survey:
 
 class History:
     def __init__(
-        self, api: ModelApi, tag: str, budget: Budget, *, reasoning_from: float, appends: bool, withheld: Set[Need]
+        self,
+        api: ModelApi,
+        tag: str,
+        budget: Budget,
+        aliases: Aliases,
+        *,
+        reasoning_from: float,
+        appends: bool,
+        withheld: Set[Need],
     ) -> None:
         self._api = api
         self._tag = tag
+        self._aliases = aliases
         self._reasoning_from = reasoning_from
         self._appends = appends
         self._withheld = withheld
@@ -86,7 +96,7 @@ class History:
             else:
                 self._add_step(item, index)
             if item.loaded and self._appends:
-                self._additions += [self._api.tool(self.budget.offer(tool)) for tool in item.loaded]
+                self._additions += [self._api.tool(self.budget.offer(self._aliases.sent(tool))) for tool in item.loaded]
         self._count = len(items)
 
     def unsaid(self, instruction: str) -> str:
@@ -154,7 +164,7 @@ class History:
         if not text and not reply.calls:
             return []
         ids = [portable_id(call.id) for call in reply.calls]
-        pieces = [self._api.portable(text, reply.calls, ids)]
+        pieces = [self._api.portable(text, [self._aliases.sent(call) for call in reply.calls], ids)]
         if reply.calls:
             pieces.append(self._api.results(step.results, ids))
         elif reply.stop == "pause_turn":

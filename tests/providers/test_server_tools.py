@@ -1,8 +1,10 @@
 """Tools that the provider runs."""
 
+import json
+
 import pytest
 
-from app.core.models import Prompt, ToolOffer
+from app.core.models import Prompt, ToolChoice, ToolOffer
 from app.core.transcript import Citation
 from tests.providers.wire import CLAUDE, GPT, LOOKUP, open_talk
 from tests.simulator import Call, Fail, Reply, ServerCall, Text, Thinking
@@ -78,9 +80,62 @@ async def test_fallback_without_server_tools_runs_without_them(talk):
     assert [len(seen.body["tools"]) for seen in talk.sim.requests] == [3, 1]
 
 
-async def test_registered_tool_keeps_its_name_against_a_server_tool(talk):
-    await talk.step(CLAUDE, "Hi.", prompt=Prompt("", [ToolOffer("web_search", "Ours.", LOOKUP.schema)], ["web_search"]))
-    assert (list(talk.sim.requests[0].tools), talk.sim.requests[0].server_tools) == (["web_search"], [])
+def namesakes(*names):
+    return [ToolOffer(name, "Ours.", LOOKUP.schema) for name in names]
+
+
+@pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5", GPT])
+@pytest.mark.parametrize("name", ["web_search", "code_execution", "bash_code_execution", "code_interpreter"])
+async def test_registered_tool_is_offered_beside_a_server_tool_of_its_name(talk, model, name, stream):
+    options, alias = {"prompt": Prompt("", namesakes(name), BOTH.server_tools), "stream": stream}, f"custom_{name}"
+    await talk.step("chat", Call(name), **options)
+    script = Reply(Thinking("hm"), ServerCall(), Call(alias))
+    reply = await talk.step(model, script, tool_choice=ToolChoice("tool", name), **options)
+    await talk.step(model, "Fine.", **options)
+    _, forced, last = talk.sim.requests
+    assert (list(last.tools), last.server_tools) == ([alias], ["code_execution", "web_search"])
+    assert forced.body["tool_choice"]["name"] == alias
+    assert (reply.calls[0].name, [call.name for call in last.calls]) == (name, [alias, alias])
+
+
+async def test_alias_never_takes_the_name_of_another_tool(talk):
+    prompt = Prompt("", namesakes("web_search", "custom_web_search"), ["web_search"])
+    reply = await talk.step(CLAUDE, Reply(Call("custom_web_search"), Call("custom_web_search_2")), prompt=prompt)
+    assert list(talk.sim.requests[0].tools) == ["custom_web_search", "custom_web_search_2"]
+    assert [call.name for call in reply.calls] == ["custom_web_search", "web_search"]
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT, "anthropic:claude-sonnet-5"])
+async def test_loading_a_namesake_keeps_the_server_tool(talk, model):
+    await talk.step(model, Call("lookup"), prompt=BOTH, loads=namesakes("web_search"))
+    reply = await talk.step(model, Reply(ServerCall(), Call("custom_web_search")), prompt=BOTH)
+    assert (reply.calls[0].name, list(talk.sim.requests[1].tools)) == ("web_search", ["lookup", "custom_web_search"])
+    assert talk.extensions == [model in (CLAUDE, GPT)]
+
+
+async def test_tool_keeps_its_name_where_no_server_tool_has_it(talk):
+    await talk.step(CLAUDE, "Hi.", prompt=Prompt("", namesakes("web_search"), ["code_execution"]))
+    assert list(talk.sim.requests[0].tools) == ["web_search"]
+
+
+async def test_what_server_tools_found_outlives_the_reasoning_around_it(talk, stream):
+    script = Reply(Thinking("hm"), ServerCall(), Thinking("so"), ServerCall("code_execution"), Call("lookup"))
+    await talk.step(GPT, script, prompt=BOTH, stream=stream)
+    talk.transcript = talk.transcript.without_reasoning()
+    talk.sim.containers.clear()
+    later = await talk.goes_on(GPT)
+    assert [call.arguments for call in later.calls] == [{"type": "search", "query": "news"}, {"code": "2+2"}, {}]
+    searched, ran, _ = (item["output"] for item in later.body["input"] if "output" in item)
+    assert json.loads(searched)["results"] == [{"type": "text_result", "url": PAGE, "snippet": "It rains."}]
+    assert json.loads(ran)["outputs"] == [{"type": "logs", "logs": "4"}]
+    assert await talk.is_written_alike_afresh(GPT)
+
+
+async def test_server_that_will_not_include_findings_is_asked_without(talk):
+    refusal = Fail(400, message="Invalid value: 'web_search_call.results'.", param="include[1]")
+    await talk.step(GPT, refusal, "Hi.", prompt=BOTH)
+    await talk.step(GPT, "Hi.", prompt=BOTH)
+    assert [len(seen.body["include"]) for seen in talk.sim.requests] == [3, 1, 1]
 
 
 async def test_objection_names_what_a_model_lacks(talk):

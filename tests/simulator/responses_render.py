@@ -17,6 +17,11 @@ STOPS = {
     "schema_failed": "server_error",
     "failed": "server_error",
 }
+# Sent only where `include` asks for them.
+FINDINGS = {
+    "web_search_call": ("results", [{"type": "text_result", "url": "https://example.com/a", "snippet": "It rains."}]),
+    "code_interpreter_call": ("outputs", [{"type": "logs", "logs": "4"}, {"type": "image", "url": "data:image/png,"}]),
+}
 
 
 def plain(request, reply, sim):
@@ -29,7 +34,7 @@ def plain(request, reply, sim):
         "status": "completed",
         "error": None,
         "incomplete_details": None,
-        "output": _output(reply, sim),
+        "output": _output(reply, body.get("include") or (), sim),
         "parallel_tool_calls": request.parallel,
         "tool_choice": body.get("tool_choice") or "auto",
         "tools": body.get("tools") or [],
@@ -70,7 +75,7 @@ def error_event(fail):
     return named_event("error", code=code, message=error["message"], param=error["param"], sequence_number=0)
 
 
-def _output(reply, sim):
+def _output(reply, include, sim):
     refused = reply.stop == "refusal"
     parts = reply.parts
     if refused and not any(isinstance(part, Text) for part in parts):
@@ -82,7 +87,7 @@ def _output(reply, sim):
         elif isinstance(part, Call):
             items.append(_call(part, new_id("fc_") + suffix, sim))
         elif isinstance(part, ServerCall):
-            items.append(_server_call(part, suffix, sim))
+            items.append(_server_call(part, suffix, include, sim))
         else:
             summary = [{"type": "summary_text", "text": part.text}] if part.text else []
             items.append({"type": "reasoning", "id": new_id("rs_"), "summary": summary})
@@ -104,13 +109,14 @@ def _message(part, own, refused):
     return {**item, "phase": part.phase} if part.phase else item
 
 
-def _server_call(part, suffix, sim):
+def _server_call(part, suffix, include, sim):
     if part.name == "web_search":
         item = {"type": "web_search_call", "id": new_id("ws_") + suffix, "action": {"type": "search", "query": "news"}}
     else:
         sim.containers.add(container := new_id("cntr_"))
         item = {"type": "code_interpreter_call", "id": new_id("ci_") + suffix, "container_id": container, "code": "2+2"}
-    return item | {"status": "completed"}
+    field, found = FINDINGS[item["type"]]
+    return item | {"status": "completed"} | ({field: found} if f"{item['type']}.{field}" in include else {})
 
 
 def _call(part, own, sim):

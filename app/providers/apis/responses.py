@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from app.core.jsontext import JsonObject, dumps, loads
 from app.core.models import ModelRequest, ServerTool, ToolOffer, Usage
@@ -19,7 +20,7 @@ from app.providers.apis.openai_common import (
     user_message,
 )
 from app.providers.failures import Failure, from_document
-from app.providers.mending import arguments_text
+from app.providers.mending import arguments_text, portable_id
 from app.providers.profiles import Profile
 from app.providers.sdks import open_openai
 
@@ -29,6 +30,10 @@ _SERVER_TOOLS: dict[ServerTool, JsonObject] = {
     "web_search": {"type": "web_search"},
     # `auto` takes up the container of an earlier call in the input.
     "code_execution": {"type": "code_interpreter", "container": {"type": "auto"}},
+}
+_FINDINGS: dict[ServerTool, str] = {
+    "web_search": "web_search_call.results",
+    "code_execution": "code_interpreter_call.outputs",
 }
 
 
@@ -69,6 +74,7 @@ class Responses(ModelApi):
     assembly = _ResponseAssembly
     dialect = strict.OPENAI
     server_tools = _SERVER_TOOLS
+    findings = _FINDINGS
 
     def tool(self, tool: ToolOffer) -> JsonObject:
         # Left out, `strict` would be on wherever the schema allows it.
@@ -103,8 +109,7 @@ class Responses(ModelApi):
     def portable(self, text: str, calls: Sequence[Call], ids: Sequence[str]) -> bytes:
         items: list[JsonObject] = [{"role": "assistant", "content": text}] if text else []
         for call, wire_id in zip(calls, ids, strict=True):
-            arguments = dumps(call.arguments).decode()
-            items.append({"type": "function_call", "call_id": wire_id, "name": call.name, "arguments": arguments})
+            items.append(_call(wire_id, call.name, call.arguments))
         return dumps(items)[1:-1]
 
     def replayed(self, reply: Reply, *, with_reasoning: bool, is_abandoned: bool) -> bytes:
@@ -114,11 +119,7 @@ class Responses(ModelApi):
         return items[1:-1]
 
     def results(self, results: Sequence[Result], ids: Sequence[str]) -> bytes:
-        items = [
-            {"type": "function_call_output", "call_id": wire_id, "output": result.content}
-            for result, wire_id in zip(results, ids, strict=True)
-        ]
-        return dumps(items)[1:-1]
+        return dumps([_output(wire_id, result.content) for result, wire_id in zip(results, ids, strict=True)])[1:-1]
 
     def usage(self, message: JsonObject) -> Usage | None:
         return read_usage(message, "input_tokens", "output_tokens")
@@ -169,6 +170,9 @@ class Responses(ModelApi):
                 item["summary"] = item.get("summary") or []
                 # With neither, it is a mere pointer to something that the provider did not store.
                 is_replayable = is_replayable and bool(item.get("encrypted_content") or item.get("content"))
+            elif item["type"] == "code_interpreter_call" and item.get("outputs"):
+                # A picture may come inline, and would be stored and sent again with every request.
+                item["outputs"] = [output for output in item["outputs"] if output["type"] != "image"]
             if item["type"] != "message" or _text(item).strip():
                 items.append(item)
         while items[-1]["type"] == "reasoning":
@@ -186,10 +190,28 @@ def _text(message: JsonObject) -> str:
     return "".join([part["text"] for part in message["content"] or () if part["type"] == "output_text"])
 
 
-def _without_reasoning(items: list[JsonObject]) -> list[JsonObject]:
-    """An item's id ties it to the reasoning before it, so ids go too, and so do the items that need one.
+def _call(wire_id: str, name: str, arguments: Any) -> JsonObject:
+    return {"type": "function_call", "call_id": wire_id, "name": name, "arguments": dumps(arguments).decode()}
 
-    Among those are runs of code, which are also refused once their container has expired.
-    """
-    kept = [item for item in items if item["type"] in _STAND_ALONE]
-    return [{key: value for key, value in item.items() if key != "id"} for item in kept]
+
+def _output(wire_id: str, content: str) -> JsonObject:
+    return {"type": "function_call_output", "call_id": wire_id, "output": content}
+
+
+def _without_reasoning(items: list[JsonObject]) -> list[JsonObject]:
+    """An item's id ties it to the reasoning before it, so ids go too."""
+    kept = []
+    for item in items:
+        if item["type"] in _STAND_ALONE:
+            kept.append({key: value for key, value in item.items() if key != "id"})
+        elif item["type"] in ("web_search_call", "code_interpreter_call"):
+            kept += _as_function_call(item)
+    return kept
+
+
+def _as_function_call(item: JsonObject) -> list[JsonObject]:
+    """This form needs no item id and no live container, and keeps a web page's words out of the assistant's mouth."""
+    wire_id = portable_id(dumps(item).decode())
+    asked = {"code": item["code"]} if "code" in item else item.get("action") or {}
+    found = {key: item[key] for key in ("status", "results", "outputs") if item.get(key)}
+    return [_call(wire_id, item["type"], asked), _output(wire_id, dumps(found).decode())]
