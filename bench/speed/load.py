@@ -13,12 +13,14 @@ import psutil
 import redis
 import uvloop
 
+from app.core.tasks import batches, for_each
 from bench.speed import shop
 from bench.speed.filling import extra_tools
 from bench.speed.rig import Rig, measure, peak_rss_mb, print_table, rigged, sample
-from bench.speed.users import Scenario
+from bench.speed.users import RunFailed, Scenario
 
 STREAM = Scenario(stream=True)
+QUEUES = ("/conversations?limit=1000", "/approvals?limit=1000", "/escalations?limit=1000")
 
 
 @asynccontextmanager
@@ -88,11 +90,23 @@ def _document(operations: int) -> dict[str, object]:
 async def _compact(rig: Rig) -> None:
     agent = {"tools": list(shop.TOOLS), "max_context_tokens": 100_000}
     await rig.admin("PUT", "/agents/long", agent)
-    while "toolgate_compactions_total{" not in await rig.admin("GET", "/metrics"):
+    while not await rig.metric("toolgate_compactions_total"):
         for _ in range(20):
             await rig.admin(
                 "POST", "/chat", {"message": "Please find order 1.", "conversation_id": "c", "agent": "long"}
             )
+
+
+async def _fill_queues(rig: Rig, length: int) -> None:
+    """With approvals that wait for an operator, and with escalations of calls that the backend forbids."""
+    tool = await rig.admin("GET", "/tools/cancel_order")
+    for change in ({"approval": "operator"}, {"http": {"method": "POST", "path": "/forbidden/{order_id}"}}, {}):
+        await rig.admin("PUT", "/tools/cancel_order", tool | change)
+        for numbers in batches(range(length if change else 0), 50):
+            await for_each(numbers, lambda n: rig.admin("POST", "/chat", {"message": f"Please cancel order {n}."}))
+    for path in QUEUES:
+        if (found := len((await rig.admin("GET", path))["items"])) != length:
+            raise RunFailed(f"{path} lists {found}, not {length}")
 
 
 async def stalls() -> None:
@@ -111,6 +125,7 @@ async def _stalls(rate: float, conversations: int = 0) -> dict[str, tuple[int, i
     found = {}
     async with rigged(replace(STREAM, tools=5000, stored_conversations=conversations)) as rig:
         await measure(rig)
+        await _fill_queues(rig, 1000)
         document = _document(1000)
         jobs: dict[str, Callable[[], Awaitable[object]]] = {
             "nothing": lambda: asyncio.sleep(2),
@@ -120,14 +135,7 @@ async def _stalls(rate: float, conversations: int = 0) -> dict[str, tuple[int, i
             "a conversation up to its compaction": lambda: _compact(rig),
             **{
                 f"GET {path}": lambda path=path: rig.admin("GET", path)
-                for path in (
-                    "/metrics",
-                    "/tools?limit=1000",
-                    "/conversations",
-                    "/approvals",
-                    "/escalations",
-                    "/releases",
-                )
+                for path in ("/metrics", "/tools?limit=1000", "/releases", *QUEUES)
             },
         }
         async with arrivals(rate, lambda number: rig.user(number).turn()):
@@ -153,10 +161,9 @@ async def streams() -> None:
 
         turns = asyncio.gather(*map(later, range(5000)))
         await asyncio.sleep(14)
-        gauge = 'toolgate_turns_in_flight{agent="default"} '
-        open_now = (await rig.admin("GET", "/metrics")).partition(gauge)[2].split()[0]
+        open_now = await rig.metric("toolgate_turns_in_flight")
         await turns
-        print_table(["open streams", "peak RSS MB"], [[round(float(open_now)), round(peak_rss_mb(rig.pid))]])
+        print_table(["open streams", "peak RSS MB"], [[round(open_now), round(peak_rss_mb(rig.pid))]])
 
 
 async def soak() -> None:
@@ -171,7 +178,7 @@ async def soak() -> None:
 
         for done in range(0, 200_000, 25_000):
             await asyncio.gather(*(talk(range(done + n, done + 25_000, 32)) for n in range(32)))
-            tasks = (await rig.admin("GET", "/metrics")).partition("\ntoolgate_tasks ")[2].split()[0]
+            tasks = round(await rig.metric("toolgate_tasks"))
             stored = server.info("memory")["used_memory"] // (done + 25_000)
             rows.append([done + 25_000, process.memory_info().rss // 2**20, tasks, process.num_fds(), stored])
     print_table(["turns", "RSS MB", "tasks", "open files", "Redis bytes/turn"], rows)

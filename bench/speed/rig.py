@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,7 +23,7 @@ import psutil
 
 from bench.speed import shop
 from bench.speed.filling import extra_tools, fill_store
-from bench.speed.users import RunFailed, Scenario, User
+from bench.speed.users import McpUser, RunFailed, Scenario, User
 
 HERE = Path(__file__).resolve().parent
 TOOLGATE = [str(Path(sys.executable).with_name("toolgate")), "serve"]
@@ -77,9 +77,24 @@ async def server(command: list[str], env: dict[str, str]) -> AsyncIterator[tuple
             process.wait()
 
 
+@asynccontextmanager
+async def contender(command: list[str], env: dict[str, str]) -> AsyncIterator[tuple[int, aiohttp.ClientSession]]:
+    """Yields its pid and a client, once it is ready."""
+    async with server(command, env) as (pid, port):
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)  # the peers hang up after 5
+        async with aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=connector) as client:
+            while True:
+                async with client.get("/readyz") as response:
+                    if response.ok:
+                        break
+                await asyncio.sleep(0.02)
+            yield pid, client
+
+
 @dataclass
 class Rig:
     scenario: Scenario
+    env: dict[str, str]
     client: aiohttp.ClientSession
     pid: int
     redis_pid: int
@@ -96,10 +111,19 @@ class Rig:
                 raise RunFailed(f"{method} {path} answered {response.status}: {await response.text()}")
             return await response.json() if "json" in response.content_type else await response.text()
 
+    async def metric(self, name: str) -> float:
+        """The sum over its labels."""
+        return sum(map(float, re.findall(rf"(?m)^{name}(?:{{.*}})? (\S+)$", await self.admin("GET", "/metrics"))))
+
+    @asynccontextmanager
+    async def replica(self) -> AsyncIterator["Rig"]:
+        """Another Toolgate on the same store."""
+        async with contender(TOOLGATE, self.env) as (pid, client):
+            yield replace(self, pid=pid, client=client)
+
     def user(self, number: int) -> User:
-        return User(
-            self.client, self.scenario, {"Authorization": f"Bearer {self.key}", "Toolgate-User": f"user-{number}"}
-        )
+        headers = {"Authorization": f"Bearer {self.key}", "Toolgate-User": f"user-{number}"}
+        return (McpUser if self.scenario.protocol == "mcp" else User)(self.client, self.scenario, headers)
 
     async def register(self) -> None:
         """Gives Toolgate the backend and the tools, and makes a chat key."""
@@ -126,7 +150,8 @@ async def rigged(scenario: Scenario, command: list[str] = TOOLGATE, *, is_peer: 
         script = [sys.executable, "-m", "bench.speed.upstream", f"--delay={scenario.delay}", f"--size={scenario.size}"]
         _, port = await start(server(script, {"PYTHONPATH": str(HERE.parents[1])}))
         upstream = f"http://127.0.0.1:{port}"
-        redis_pid, port = await start(server(["redis-server", "--bind", "127.0.0.1", "--save", ""], {}))
+        syncing = ["--appendonly", "yes", "--appendfsync", "always"] if scenario.durable else []
+        redis_pid, port = await start(server(["redis-server", "--bind", "127.0.0.1", "--save", "", *syncing], {}))
         redis_url, admin_key = f"redis://127.0.0.1:{port}", secrets.token_urlsafe(32)
         await fill_store(None if scenario.embedded else redis_url, Path(data), scenario.stored_conversations)
         env = {"ANTHROPIC_BASE_URL": upstream, "ANTHROPIC_API_KEY": "bench"}
@@ -144,12 +169,8 @@ async def rigged(scenario: Scenario, command: list[str] = TOOLGATE, *, is_peer: 
                 "TOOLGATE_TURNS_PER_MINUTE": "1000000",  # still counted, but never reached
             }
         began = time.perf_counter()
-        pid, port = await start(server(command, env))
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)  # the peers hang up after 5
-        client = await start(aiohttp.ClientSession(f"http://127.0.0.1:{port}", connector=connector))
-        while not (await start(client.get("/readyz"))).ok:  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
-        rig = Rig(scenario, client, pid, redis_pid, redis_url, upstream, admin_key, time.perf_counter() - began)
+        pid, client = await start(contender(command, env))
+        rig = Rig(scenario, env, client, pid, redis_pid, redis_url, upstream, admin_key, time.perf_counter() - began)
         if not is_peer:
             await rig.register()
         yield rig

@@ -32,6 +32,7 @@ class Upstream:
         for api in APIS:
             app.router.add_post(api.path, partial(self.model, api))
         app.router.add_get("/writes", self.report)
+        app.router.add_post("/forbidden/{id}", self.forbid)
         for tool in shop.TOOLS.values():
             app.router.add_route(tool.method, tool.path, self.backend)
         return app
@@ -66,6 +67,9 @@ class Upstream:
         if request.method == "POST":
             self.writes[request.path] += 1
         return respond({"nonce": shop.nonce(request.method, request.path), "items": self.items})
+
+    async def forbid(self, _: web.Request) -> web.Response:
+        raise web.HTTPForbidden
 
     async def report(self, _: web.Request) -> web.Response:
         return respond(self.writes)

@@ -33,6 +33,7 @@ class Scenario:
     model: str = f"anthropic:{shop.MODEL}"
     protocol: str = "chat"
     embedded: bool = False
+    durable: bool = False  # Redis syncs every write to disk
     tools: int = len(shop.TOOLS)
     stored_conversations: int = 0
     max_context_tokens: int | None = None
@@ -107,3 +108,23 @@ class User:
         if self.scenario.one_conversation:
             self.conversation = {"conversation_id": turn["conversation_id"]}
         return turn["reply"] if turn.get("status", "completed") == "completed" else None
+
+
+class McpUser(User):
+    """Its turn is one tool call, with no model."""
+
+    async def turn(self) -> float:
+        (tool, arguments), _ = shop.calls(ref := secrets.token_hex(6), self.scenario.write)
+        body = {
+            "jsonrpc": "2.0",
+            "id": ref,
+            "method": "tools/call",
+            "params": {"name": tool.name, "arguments": arguments},
+        }
+        headers, started = self.headers | {"Accept": "application/json, text/event-stream"}, time.perf_counter()
+        async with self.client.post("/mcp", json=body, headers=headers) as response:
+            raw = await response.text()
+        if shop.nonce(tool.method, tool.path.format_map(arguments)) not in raw:
+            raise RunFailed(f"/mcp answered {response.status}: {raw[:500]!r}")
+        self.done += 1
+        return time.perf_counter() - started

@@ -27,7 +27,11 @@ GROUPS = {
     "json": (PLAIN, APIS | {"OpenAI": PROTOCOLS["OpenAI"]} | EMBEDDED | {"5,000 tools": {"tools": 5000}}),
     "stream": (STREAM, APIS | PROTOCOLS | EMBEDDED),
     "large": (LARGE, APIS | PROTOCOLS | EMBEDDED),
-    "write": (replace(PLAIN, write=True), EMBEDDED),
+    "write": (replace(PLAIN, write=True), EMBEDDED | {"Redis syncing every write": {"durable": True}}),
+    "mcp": (
+        replace(PLAIN, protocol="mcp"),
+        {"a write": {"write": True}, "a large result": {"size": 10}, "5,000 tools": {"tools": 5000}},
+    ),
     "turn-50": (TURN_50, LATE),
     "stored": (PLAIN, {"a million conversations": {"stored_conversations": 10**6}}),
     "stored-embedded": (replace(PLAIN, embedded=True), {"a million conversations": {"stored_conversations": 10**6}}),
