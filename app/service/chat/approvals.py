@@ -1,6 +1,5 @@
 """Deciding approvals, and the queue of those that wait for an operator."""
 
-import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +17,10 @@ from app.core.paging import Listing, page_of_index
 from app.core.principal import Principal
 from app.core.requests import Decision, Decisions
 from app.core.store import Store
+from app.core.tasks import batches, for_each
 from app.core.views import timestamp
 from app.service.access.keys import Keys
-from app.service.chat.conversations import journal_name, latest_turn
+from app.service.chat.conversations import READ_AT_ONCE, journal_name, latest_turn
 from app.service.chat.following import Following
 from app.service.chat.turns import Turns
 from app.service.operators.webhooks import Webhooks
@@ -47,7 +47,8 @@ class ApprovalQueue:
         items: list[JsonObject] = []
         while True:
             page = await page_of_index(self.store, _QUEUE, limit - len(items), cursor)
-            items += filter(None, await asyncio.gather(*(self._pending(member) for member, _ in page["items"])))
+            for part in batches((member for member, _ in page["items"]), READ_AT_ONCE):
+                items += filter(None, await for_each(part, self._pending))
             if (cursor := page["next"]) is None or len(items) == limit:
                 return {"items": items, "next": cursor}
 

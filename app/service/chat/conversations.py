@@ -27,8 +27,8 @@ _MOST_BYTES = 256 * 2**20
 _TITLE_CHARACTERS = 100
 _LONGEST_PAUSE_SECONDS = 31 * 86_400
 """An approval can keep a conversation alive for this long after its last message, on top of the retention."""
-_READ_AT_ONCE = 4
-"""A first entry can hold megabytes of attachments."""
+READ_AT_ONCE = 4
+"""Even a first entry can hold megabytes of attachments."""
 
 
 def journal_name(caller: Caller, conversation_id: str) -> str:
@@ -88,7 +88,7 @@ class Conversations:
             raise Forbidden("Conversations are listed for one user. Name them in Toolgate-User.", code="user_required")
         page = await page_of_index(self.store, _index(caller), limit, cursor, reverse=True)
         items = []
-        for part in batches(page["items"], _READ_AT_ONCE):
+        for part in batches(page["items"], READ_AT_ONCE):
             items += await asyncio.gather(*(self._summary(caller, *member) for member in part))
         return {"items": [item for item in items if item and principal.may_use(item["agent"])], "next": page["next"]}
 
@@ -112,7 +112,7 @@ class Conversations:
     async def of_user(self, user: str) -> AsyncIterator[list[TurnStarted]]:
         """In batches, the first entry of each of the user's conversations, listed or not."""
         async for batch in self.store.scan("journal", _shelf(user)):
-            for part in batches(batch, _READ_AT_ONCE):
+            for part in batches(batch, READ_AT_ONCE):
                 firsts = await asyncio.gather(*(self._first_entry(journal.name) for journal in part))
                 yield [first for first in firsts if first and first.caller.user == user]
 
