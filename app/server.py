@@ -10,7 +10,7 @@ import uvicorn
 from fastapi import FastAPI
 from prometheus_client import start_http_server
 
-from app.api.connections import BoundedHttp
+from app.api.connections import BoundedHttp, Connections
 from app.core.errors import StartupError
 from app.service.services import Services
 from app.settings.environment import Settings
@@ -63,6 +63,7 @@ async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
         timeout_graceful_shutdown=3,
     )
     server = _Server(config)
+    server.server_state = Connections()
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield

@@ -1,8 +1,15 @@
-"""uvicorn's HTTP protocol, with the limits on a request's size and pace that it lacks."""
+"""uvicorn's HTTP protocol, with the limits that it lacks: on a request's size and pace, and on open connections."""
 
 import asyncio
+import resource
+from collections import OrderedDict
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from fastapi import Response
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+from uvicorn.server import ServerState
+
+from app.api.problems import problem
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_PIPELINED = 16
@@ -10,37 +17,65 @@ ARRIVAL_SECONDS = 60
 SLOWEST_BYTES_A_SECOND = 10_000
 
 _STEP = 16 * 1024
-_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+
+
+def _last_words(answer: Response) -> bytes:
+    headers = b"".join(b"%b: %b\r\n" % header for header in answer.raw_headers)
+    return STATUS_LINE[answer.status_code] + headers + b"connection: close\r\n\r\n" + answer.body
+
+
+_TOO_LARGE = _last_words(
+    problem(431, "too_large", f"The address and headers are larger than {MAX_HEAD_BYTES // 1024} KB.")
+)
+_TOO_MANY = _last_words(problem(503, "overloaded", "This replica has too many connections. Try again.", 1))
+
+
+class Connections(ServerState):
+    def __init__(self) -> None:
+        super().__init__()
+        self.idle: OrderedDict[BoundedHttp, None] = OrderedDict()
+        """Those that are owed no answer, the longest so first."""
 
 
 class BoundedHttp(HttpToolsProtocol):
+    server_state: Connections
+    _answering: RequestResponseCycle | None = None
     _unparsed = 0
-    """Bytes since the last head ended or piece of a body came. A chunked body's trailers count too."""
+    """Bytes since the last head or request ended, or piece of a body came. A chunked body's trailers count too."""
     _body_bytes = 0
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._expect()
+        (idle := self.server_state.idle)[self] = None
+        # Half of the process's files are kept for turns, which must reach models, backends and the store.
+        if len(self.connections) > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+            next(iter(idle))._refuse(_TOO_MANY)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._stop_expecting()
+        self.server_state.idle.pop(self, None)
+        if self.pipeline and self._answering:  # uvicorn would tell the last request, and not the one that runs
+            self.cycle = self._answering
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._expect()
-        for start in range(0, len(data), _STEP):
-            self._unparsed += len(piece := data[start : start + _STEP])
+        if self in self.server_state.idle:  # even a blank line stops uvicorn's idle timer
+            self._expect()
+        start = 0
+        while start < len(data) and not self.transport.is_closing():
+            piece = data[start : start + min(_STEP, MAX_HEAD_BYTES - self._unparsed)]
+            start += len(piece)
+            self._unparsed += len(piece)
             super().data_received(piece)
-            if self._unparsed > MAX_HEAD_BYTES:
-                self.transport.write(_TOO_LARGE)
-                self.transport.close()
+            if self._unparsed >= MAX_HEAD_BYTES:
+                self._refuse(_TOO_LARGE)
             elif len(self.pipeline) > MAX_PIPELINED:
                 self.transport.abort()
-            if self.transport.is_closing():
-                return
 
     def on_message_begin(self) -> None:
+        self._unset_keepalive_if_required()
         self._expect()
         super().on_message_begin()
 
@@ -54,10 +89,30 @@ class BoundedHttp(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        self._unparsed = 0
         self._stop_expecting()
-        if self.cycle.response_complete:  # refused early, so uvicorn's idle timer has been cancelled
-            self._expect()
+        if self.cycle.response_complete:  # refused early, and the rest of its body stopped the idle timer
+            self.on_response_complete()
         super().on_message_complete()
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        self.server_state.idle.pop(self, None)
+        super()._start_asgi_task(cycle, app)
+
+    def on_response_complete(self) -> None:
+        if not self.transport.is_closing():
+            self.server_state.idle[self] = None
+        super().on_response_complete()
+
+    def _refuse(self, answer: bytes) -> None:
+        if self not in self.server_state.idle:  # it would pass for the answer to a request that has begun to run
+            self.transport.abort()
+            return
+        del self.server_state.idle[self]
+        if not self.transport.is_closing():
+            self.transport.write(answer)
+            self.transport.close()
 
     def _expect(self) -> None:
         if self._timer is None:

@@ -1,61 +1,165 @@
-"""Requests that are too large or too slow before any route sees them."""
+"""Requests that are too large, too many or too slow before any route sees them."""
 
 import asyncio
-from contextlib import suppress
+import json
+import resource
+import time
 
 import pytest
 
 from app.api import connections
-from tests.simulator import Reply
+from tests.simulator import Call, Reply
 
-POST = b"POST /chat HTTP/1.1\r\nAuthorization: Bearer KEY\r\n"
-
-
-async def answer_until_closed(gateway, request):
-    reader, writer = await asyncio.open_connection("127.0.0.1", int(gateway.url.rpartition(":")[2]))
-    writer.write(request.replace(b"KEY", gateway.key.encode()))
-    answer = b""
-    with suppress(ConnectionError):
-        async with asyncio.timeout(20):
-            while piece := await reader.read(2**16):
-                answer += piece
-    writer.transport.abort()
-    return answer
+HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"
+POST = b"POST /chat HTTP/1.1\r\nAuthorization: Bearer KEY\r\nToolgate-User: ann\r\n"
+UNFINISHED = {"nothing": b"", "head": b"GET /he", "body": POST + b"Content-Length: 9\r\n\r\n{"}
 
 
-@pytest.mark.parametrize(("size", "status"), [(60_000, b"200"), (70_000, b"431")])
-async def test_a_head_is_bounded(gateway, size, status):
-    request = (
-        b"GET /healthz HTTP/1.1\r\nConnection: close\r\nX: " + b"a" * size + (b"\r\n\r\n" if size < 2**16 else b"")
-    )
-    assert (await answer_until_closed(gateway, request)).split()[1] == status
+def post(**fields):
+    body = json.dumps({"message": "Hi", **fields}).encode()
+    return POST + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
 
 
-@pytest.mark.parametrize(
-    ("start", "piece"),
-    [
+async def test_a_head_may_have_64_kib(capped, connect):
+    for start, end in ((b"GET /healthz?", b" HTTP/1.1\r\n\r\n"), (b"GET /healthz HTTP/1.1\r\nX: ", b"\r\n\r\n")):
+        edge, past = (start.ljust(size - len(end), b"a") + end for size in (2**16, 2**16 + 1))
+        line = await connect(capped)
+        for request in (edge, post(), edge):
+            line.send(request)
+            assert await line.status() == 200
+        line.send(past)
+        head, _, body = (await line.rest()).partition(b"\r\n\r\n")
+        assert head.startswith(b"HTTP/1.1 431 ")
+        assert "64 KB" in json.loads(body)["detail"]
+
+    for start, piece in (
         (b"GET /", b"a"),
         (b"GET / HTTP/1.1\r\n", b"a: b\r\n"),
         (POST + b"Transfer-Encoding: chunked\r\n\r\n0\r\n", b"a: b\r\n"),
-        (b"", b"GET /readyz HTTP/1.1\r\n\r\n"),
-    ],
-    ids=["address", "headers", "trailers", "pipelined"],
-)
-async def test_a_flood_loses_its_connection(gateway, start, piece):
-    assert len(await answer_until_closed(gateway, start + piece * 500_000)) < 1000
+    ):
+        assert len(await (await connect(capped, start + piece * 5_000_000)).rest()) < 1000
 
 
-@pytest.mark.parametrize("start", [b"", b"GET /he", POST + b"Content-Length: 9\r\n\r\n{"], ids=["none", "head", "body"])
-async def test_a_request_that_never_ends_loses_its_connection(gateway, monkeypatch, start):
+async def test_16_requests_may_be_sent_ahead_of_their_turn(capped, connect, sim):
+    line = await connect(capped, post() + HEALTH * 16)
+    assert [await line.status() for _ in range(17)] == [200] * 17
+
+    for count in (17, 500_000):
+        assert await (await connect(capped, post() + HEALTH * count)).rest() == b""
+
+    await capped.chat()
+    assert not [line for line in capped.logs if "exception" in line]
+
+
+async def test_idle_connections_leave_a_turn_the_files_that_it_needs(capped, connect, sim):
+    await capped.put_tool("get_order", "GET", "/orders/{id}")
+    resource.prlimit(capped.process.pid, resource.RLIMIT_NOFILE, (256, 256))
+    idle = [await connect(capped, start) for start in (b"", b"GET /he", HEALTH) * 100]
+    sim.script(Reply(*[Call("get_order", {"id": str(n)}) for n in range(50)]))
+
+    line = await connect(capped, post(stream=True, conversation_id="c"))
+
+    assert await line.status() == 200
+    await line.reader.readuntil(b"turn.ended")
+    assert [call["status"] for call in (await capped.turns({"conversation_id": "c"}))[0]["tool_calls"]] == ["ok"] * 50
+    assert b'"overloaded"' in await idle[0].rest()
+    idle[-1].send(HEALTH)
+    assert [await idle[-1].status(), await idle[-1].status()] == [200, 200]
+
+
+async def test_busy_connections_may_take_half_of_the_files(capped, connect, sim):
+    resource.prlimit(capped.process.pid, resource.RLIMIT_NOFILE, (256, 256))
+    sim.script(Reply("Hi.", hold=(go_on := asyncio.Event())))
+    follow = POST.replace(b"POST /chat", b"GET /conversations/c/events") + b"\r\n"
+    busy = []
+    for request in [post(stream=True, conversation_id="c"), *[follow] * 127]:
+        busy.append(await connect(capped, request))
+        assert await busy[-1].status() == 200
+
+    for _ in range(300):
+        refusal = await (await connect(capped)).rest()
+        assert refusal.startswith(b"HTTP/1.1 503 ")
+        assert b'"overloaded"' in refusal
+
+    go_on.set()
+    for line in busy:
+        assert b'"completed"' in await line.reader.readuntil(b"\r\n0\r\n\r\n")
+    assert await (await connect(capped, HEALTH)).status() == 200
+
+
+@pytest.mark.parametrize("start", UNFINISHED.values(), ids=UNFINISHED)
+async def test_a_request_that_never_ends_loses_its_connection(gateway, connect, monkeypatch, start):
     monkeypatch.setattr(connections, "ARRIVAL_SECONDS", 0.2)
-    assert await answer_until_closed(gateway, start) == b""
+    assert await (await connect(gateway, start)).rest() == b""
 
 
-async def test_a_slow_answer_is_not_taken_for_a_slow_request(gateway, sim, monkeypatch):
+async def test_a_slow_answer_is_not_taken_for_a_slow_request(gateway, connect, sim, monkeypatch):
     monkeypatch.setattr(connections, "ARRIVAL_SECONDS", 1)
     sim.script(Reply("Hi.", hold=(go_on := asyncio.Event())))
-    async with gateway.open_stream() as stream:
-        await answer_until_closed(gateway, b"")
-        go_on.set()
-        assert (await stream.finish())[-1]["reply"] == "Hi."
-    monkeypatch.undo()
+    line = await connect(gateway, post())
+    await sim.wait_for_requests(1)
+    line.send(b"\r\n")  # as some clients do after a body
+
+    await (await connect(gateway)).rest()
+    go_on.set()
+
+    assert await line.status() == 200
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(240)
+async def test_each_wait_on_a_connection_lasts_as_long_as_it_is_said_to(capped, connect, sim):
+    async def is_closed_after(seconds, start, then=b""):
+        line, began = await connect(capped, start), time.monotonic()
+        if then:
+            assert await line.status() == 401
+            line.send(then)
+        await line.rest()
+        assert seconds - 2 < time.monotonic() - began < seconds + 10, start
+
+    async def goes_on_after(seconds, start, end):
+        line = await connect(capped, start)
+        await asyncio.sleep(seconds)
+        line.send(end)
+        assert [await line.status() for _ in range((start + end).count(b"GET"))][-1] == 200
+
+    async def upload(bytes_a_second):
+        """For 125 s, so past the second look at its pace."""
+        body = b'{"message": "Hi"}'
+        line = await connect(capped, POST + b"Content-Length: %d\r\n\r\n%b" % (len(body) + 125 * bytes_a_second, body))
+        began = time.monotonic()
+        for second in range(125):
+            await asyncio.sleep(began + second - time.monotonic())
+            if line.reader.at_eof() or line.writer.is_closing():
+                return "closed" if second > 58 else "closed early"
+            line.send(b" " * bytes_a_second)
+        return await line.status()
+
+    async def is_whole_if_read_after(seconds, name, stream):
+        request = post(message="Long", conversation_id=name, stream=stream)
+        line = await connect(capped, request.replace(b"\r\n", b"\r\nConnection: close\r\n", 1))
+        await line.reader.readuntil(b"xxxx")
+        await asyncio.sleep(seconds)
+        assert (await capped.settled({"conversation_id": name}))["status"] == "completed"
+        return b'"usage"' in (await line.rest())[-2000:]
+
+    # Far more than the sockets' buffers hold.
+    sim.responder = lambda request: Reply("x" * 8_000_000 if "Long" in request.user_texts else "Hi.", delta_size=10**6)
+    async with asyncio.TaskGroup() as all_at_once:
+        run = all_at_once.create_task
+        for start in UNFINISHED.values():
+            run(is_closed_after(60, start))
+        run(goes_on_after(55, HEALTH[:9], HEALTH[9:]))
+        run(is_closed_after(75, HEALTH))
+        run(is_closed_after(75, b"POST /chat HTTP/1.1\r\nContent-Length: 2\r\n\r\n", then=b"{}"))
+        run(goes_on_after(70, HEALTH, HEALTH))
+        uploads = [run(upload(pace)) for pace in (10_500, 9500, 1)]
+        reads = [
+            run(is_whole_if_read_after(seconds, f"{seconds}-{stream}", stream))
+            for seconds in (45, 85)
+            for stream in (False, True)
+        ]
+
+    assert [it.result() for it in uploads] == [200, "closed", "closed"]
+    assert [it.result() for it in reads] == [True, True, False, False]
+    assert not [line for line in capped.logs if "exception" in line]
