@@ -48,8 +48,10 @@ class Authenticator:
         await self._catalog.sync()
         if principal := self._keys.recognise(credential, user):
             return principal
-        if credential.count(".") != 2 or len(credential) > MAX_TOKEN_CHARACTERS:
+        if credential.count(".") != 2:
             raise Unauthenticated("The key is unknown or revoked.")
+        if len(credential) > MAX_TOKEN_CHARACTERS:
+            raise Unauthenticated(f"The token is longer than {MAX_TOKEN_CHARACTERS:,} characters.")
         principal = await self._end_user(credential)
         if user is not None:
             raise Forbidden("An end user's token speaks for its own user. Leave out Toolgate-User.")

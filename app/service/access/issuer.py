@@ -105,9 +105,20 @@ class Issuer:
             if time.monotonic() - self._tried_at < FETCH_EVERY_SECONDS:
                 return
             try:
-                url = self._settings.jwks_url or ""
-                reply = await self._outbound.request("GET", url, {}, None, timeout_seconds=3, max_bytes=2**20)
-                self._jwks, self._fetched_at = [dict(key) for key in loads(reply.body)["keys"]], time.monotonic()
-            except (NeverSent, MaybeSent, ValueError, LookupError, TypeError) as error:
-                log.warning("jwks_unavailable", reason=type(error).__name__)
+                self._jwks, self._fetched_at = await self._download(), time.monotonic()
+            except (NeverSent, MaybeSent, ValueError) as error:
+                log.warning("jwks_unavailable", reason=str(error))
             self._tried_at = time.monotonic()
+
+    async def _download(self) -> list[JsonObject]:
+        """Its errors quote nothing of the reply."""
+        url = self._settings.jwks_url or ""
+        reply = await self._outbound.request("GET", url, {}, None, timeout_seconds=3, max_bytes=2**20)
+        if reply.status != 200:
+            raise ValueError(f"its status is {reply.status}")
+        if reply.truncated or reply.broken:
+            raise ValueError("it is larger than 1 MB" if reply.truncated else "it broke off")
+        match loads(reply.body):
+            case {"keys": list(keys)}:
+                return [key for key in keys if isinstance(key, dict)]
+        raise ValueError("it has no list of `keys`")

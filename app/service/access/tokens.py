@@ -36,7 +36,8 @@ class BrowserTokens:
         person = {"sub": user} if user else {"visitor": random_id(16)}
         payload = {**person, "exp": expires_at, "claims": request.claims, "agents": request.agents}
         headers = {"typ": TOKEN_TYPE, "kid": principal.key_id}
-        token = jwt.encode(payload, self._secrets(maker[1])[0], "HS256", headers)
+        # `jwt.encode` would escape all but ASCII, which can make a token too long to be accepted.
+        token = jwt.api_jws.encode(dumps(payload), self._secrets(maker[1])[0], "HS256", headers)
         return {"token": token, "expires_at": timestamp(expires_at)}
 
     def verify(self, token: str, key_id: str) -> tuple[Principal, float]:
