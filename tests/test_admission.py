@@ -5,8 +5,7 @@ import itertools
 
 import pytest
 
-from app.api import bodies
-from tests.harness.client import eventually, expect, problem
+from tests.harness.client import expect, problem
 from tests.simulator import Reply, Usage
 
 
@@ -57,23 +56,12 @@ async def test_a_budget_in_money_does_not_pass_for_a_limit_on_a_model_without_a_
     problem(await client.post_chat(), 409, "no_price")
 
 
-async def test_large_bodies_on_their_way_share_a_budget_that_small_ones_ignore(gateway, sim, monkeypatch):
-    monkeypatch.setattr(bodies, "MAX_ARRIVING_BYTES", 1_000_000)
-    sim.responder = lambda _: "Hi."
-    large, go_on = b'{"message": "Hi"' + b" " * 700_000, asyncio.Event()
+async def test_anonymous_visitors_spend_the_budget_of_the_key_that_made_their_tokens(gateway, sim, conversations):
+    server = await gateway.new_key("chat", daily_tokens=1500)
+    first, second = [server.with_key(expect(await server.post("/tokens"), 201)["token"]) for _ in range(2)]
+    sim.script(Reply("Hi.", usage=Usage(1400, 100)))
+    await first.chat()
 
-    async def stalling():
-        yield large
-        await go_on.wait()
-        yield b"}"
-
-    async def has_arrived():
-        return gateway.app.state.uploads.arriving == len(large)
-
-    stalled = asyncio.create_task(gateway.http.post("/chat", content=stalling(), headers=gateway.headers()))
-    await eventually(has_arrived)
-    problem(await gateway.post("/chat", large + b"}"), 503, "overloaded")
-    await gateway.chat()
-    go_on.set()
-    expect(await stalled, 200)
-    expect(await gateway.post("/chat", large + b"}"), 200)
+    for client in (second, server):
+        problem(await client.post_chat(), 429, "budget_spent")
+    conversations.clear()

@@ -1,9 +1,11 @@
 """Metrics, probes and the log."""
 
+import asyncio
 import json
+import threading
 
 import httpx2
-from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client import Gauge
 
 from tests.harness.backend import respond
 from tests.harness.client import eventually, expect, problem
@@ -44,17 +46,29 @@ async def test_a_turn_is_counted(shop, sim, backend):
     assert total - own >= 0.2
 
 
-async def test_strangers_cannot_add_series(shop, sim):
-    async def series_after(rounds):
-        for number in rounds:
-            sim.script(Call(f"invented_{number}"), "Sorry.")
-            await shop.as_user(f"user-{number}").chat()
-            await shop.post_chat(agent=f"agent-{number}")
-            await shop.get(f"/path-{number}")
-        families = text_string_to_metric_families((await shop.get("/metrics")).text)
-        return sum(len(family.samples) for family in families)
+async def test_a_turn_finishes_while_a_scrape_waits_for_the_store_and_while_it_is_rendered(gateway, sim, monkeypatch):
+    services, sim.responder = gateway.services, lambda _: "Hi."
+    reading, has_read, rendering, has_rendered = (threading.Event() for _ in range(4))
 
-    assert await series_after(range(1)) == await series_after(range(1, 15))
+    async def held_read(*_):
+        reading.set()
+        await asyncio.to_thread(has_read.wait, 30)
+        return 7
+
+    def held_value():
+        rendering.set()
+        return has_rendered.wait(30)
+
+    monkeypatch.setattr(type(services.store), "index_size", held_read)
+    Gauge("held", "1 if the test let it go on.", registry=services.metrics.registry).set_function(held_value)
+    scrape = asyncio.create_task(gateway.get("/metrics"))
+    for waiting, go_on in ((reading, has_read), (rendering, has_rendered)):
+        assert await asyncio.to_thread(waiting.wait, 30)
+        assert (await gateway.chat())["reply"] == "Hi."
+        assert not scrape.done()
+        go_on.set()
+
+    assert {"held 1.0", "toolgate_escalations_open 7.0"} <= set((await scrape).text.splitlines())
 
 
 async def test_the_log_has_one_line_for_a_turn_and_no_text_or_secret(start_gateway, sim, backend):

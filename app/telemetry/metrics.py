@@ -1,5 +1,6 @@
 """Prometheus metrics. Labels take only configured names and fixed codes."""
 
+from collections.abc import Hashable
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
@@ -7,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from app.core.models import Usage
 
 MAX_TOOL_LABELS = 500
+MAX_BACKENDS_OF_OTHER_TOOLS = 100
 
 _SLOW = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
 _MEDIUM = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
@@ -18,7 +20,8 @@ class Metrics:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._tools: set[tuple[str, str]] = set()
+        self._tools: set[Hashable] = set()
+        self._backends_of_other_tools: set[Hashable] = set()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(f"toolgate_{name}", meaning, labels, registry=registry)
@@ -79,11 +82,10 @@ class Metrics:
             self._cost(agent, model_id).inc(usage.cost_usd)
 
     def tool_call(self, backend: str, tool: str, outcome: str, seconds: float) -> None:
-        if (backend, tool) not in self._tools:
-            if len(self._tools) < MAX_TOOL_LABELS:
-                self._tools.add((backend, tool))
-            else:
-                tool = "(other)"
+        if not _has_place(self._tools, (backend, tool), MAX_TOOL_LABELS):
+            tool = "(other)"
+            if not _has_place(self._backends_of_other_tools, backend, MAX_BACKENDS_OF_OTHER_TOOLS):
+                backend = "(other)"
         self._calls(backend, tool, outcome).inc()
         self._tool_seconds(backend, tool, outcome).observe(seconds)
 
@@ -96,3 +98,10 @@ class Metrics:
 
     def breaker(self, kind: str, target: str, is_open: bool) -> None:
         self._breakers.labels(kind, target).set(is_open)
+
+
+def _has_place(places: set[Hashable], label: Hashable, most: int) -> bool:
+    """The first to come keep theirs."""
+    if len(places) < most:
+        places.add(label)
+    return label in places
