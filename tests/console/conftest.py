@@ -1,8 +1,9 @@
-import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.async_api import async_playwright, expect
+
+from tests.deploy.programs import find_program
 
 PATIENCE_MS = 30_000
 expect.set_options(timeout=PATIENCE_MS)
@@ -79,9 +80,14 @@ class Console:
 @pytest.fixture
 async def console():
     """Name it after the gateway's fixture, so that the tab is closed before the gateway stops."""
-    chromium = shutil.which("chromium")
-    assert chromium, "chromium is not on PATH; scripts/test installs it"
     async with async_playwright() as playwright:
+        chromium = find_program(
+            "chromium",
+            playwright.chromium.executable_path,
+            "google-chrome",
+            "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+            advice="install Chrome, or run `.venv/bin/playwright install chromium`",
+        )
         browser = await playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
         page = await browser.new_page(reduced_motion="reduce")
         page.set_default_timeout(PATIENCE_MS)

@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from .programs import CHECKOUT, cached, run
+from .programs import CHECKOUT, TOOLS, run
 
 PREFIX = "/opt/toolgate"
 
@@ -19,23 +19,33 @@ def _stages():
 
 
 BUILD, FINAL = _stages()
+FIRST_LAYER = [keyword for keyword, _ in BUILD].index("RUN") + 1
 ENTRYPOINT, CMD = (json.loads(dict(FINAL)[keyword]) for keyword in ("ENTRYPOINT", "CMD"))
 HEALTHCHECK = json.loads(dict(FINAL)["HEALTHCHECK"].partition(" CMD ")[2])
 
 
+def dependencies():
+    """The first layer. As an engine does, this keeps it until its instructions or its lock change."""
+    version = f"{CHECKOUT} {sys.version} {BUILD[:FIRST_LAYER]} {(CHECKOUT / 'requirements/run.txt').read_text()}"
+    layer = TOOLS / "image"
+    if not ((stamp := layer / ".made").exists() and stamp.read_text() == version):
+        print("Installing the image's packages for the tests ...", file=sys.stderr)
+        shutil.rmtree(layer, ignore_errors=True)
+        _follow(BUILD[:FIRST_LAYER], layer)
+        stamp.write_text(version)
+    return layer
+
+
 def build(root):
     """Returns the image's environment, with its paths under `root`."""
-    first_layer = [keyword for keyword, _ in BUILD].index("RUN") + 1
-    # As an engine does, this keeps the dependencies until their instructions or their lock change.
-    version = f"{CHECKOUT} {sys.version} {BUILD[:first_layer]} {(CHECKOUT / 'requirements/run.txt').read_text()}"
-    layer = cached("image", lambda folder: _follow(BUILD[:first_layer], folder), version)
+    layer = dependencies()
     shutil.copytree(layer, root, symlinks=True, ignore=shutil.ignore_patterns("site-packages"))
     [packages] = layer.glob("**/lib/python*/site-packages")
     (linked := root / packages.relative_to(layer)).mkdir()
     for entry in packages.iterdir():
         (linked / entry.name).symlink_to(entry)
     # To pip, 0 here turns isolation off: the wheel is built by this environment's hatchling, with no download.
-    _follow(BUILD[first_layer:], root, PIP_NO_BUILD_ISOLATION="0")
+    _follow(BUILD[FIRST_LAYER:], root, PIP_NO_BUILD_ISOLATION="0")
     shutil.rmtree(root / "src")
     variables = dict(pair.split("=") for pair in dict(FINAL)["ENV"].split())
     return {name: f"{root}{value}".replace("$PATH", os.environ["PATH"]) for name, value in variables.items()}
@@ -59,3 +69,7 @@ def _follow(instructions, root, **variables):
                     shutil.copytree(CHECKOUT / name, source / target, ignore=ignore, dirs_exist_ok=True)
                 else:
                     shutil.copy(CHECKOUT / name, source / target)
+
+
+if __name__ == "__main__":
+    dependencies()

@@ -1,7 +1,7 @@
-"""Outside programs and what is slow to build, kept in .tools between runs."""
+"""Outside programs, from the PATH or from .tools, where scripts/test puts them."""
 
 import asyncio
-import fcntl
+import os
 import secrets
 import shutil
 import socket
@@ -15,7 +15,7 @@ CHECKOUT = Path(__file__).parents[2]
 DEPLOY = CHECKOUT / "deploy"
 TOOLS = CHECKOUT / ".tools"
 
-may_download = pytest.mark.timeout(900)
+starts_many_processes = pytest.mark.timeout(900)
 
 
 def run(*command, **options):
@@ -25,25 +25,15 @@ def run(*command, **options):
     return done.stdout
 
 
-def cached(name, make, version=""):
-    """The folder that `make(folder)` fills. Of several test processes, one makes it while the others wait."""
-    TOOLS.mkdir(exist_ok=True)
-    folder = TOOLS / name
-    stamp = folder / ".made"
-    with (TOOLS / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (stamp.exists() and stamp.read_text() == version):
-            shutil.rmtree(folder, ignore_errors=True)
-            make(folder)
-            stamp.write_text(version)
-    return folder
-
-
-def find_program(name):
-    if on_path := shutil.which(name):
-        return on_path
-    folder = cached(name, lambda folder: run(CHECKOUT / "scripts/install-program", name, folder))
-    return str(folder / "bin" / name)
+def find_program(name, *aliases, advice=None):
+    """Its path. The test skips without it, unless TOOLGATE_TEST_NEEDS_PROGRAMS is set, as it is in CI."""
+    for candidate in (name, f"{TOOLS}/{name}/bin/{name}", *aliases):
+        if found := shutil.which(candidate):
+            return found
+    stop = pytest.fail if os.environ.get("TOOLGATE_TEST_NEEDS_PROGRAMS") else pytest.skip
+    return stop(
+        f"{name} is missing: {advice or 'put it on the PATH, or run scripts/test with micromamba or conda there'}"
+    )
 
 
 def free_ports(count):

@@ -7,21 +7,19 @@ import yaml
 
 from app.telemetry.metrics import Metrics
 
-from .programs import CHECKOUT, DEPLOY, may_download, run
-
-pytestmark = may_download
+from .programs import CHECKOUT, DEPLOY, find_program, run
 
 CASES = Path(__file__).with_name("alert_cases.yml")
 RULES = (DEPLOY / "prometheus/rules.yml").read_text()
 ALERTS = {rule["alert"] for rule in yaml.safe_load(RULES)["groups"][0]["rules"] if "alert" in rule}
 
 
-def test_promtool_accepts_the_config_and_its_rules(program):
-    assert "rules found" in run(program("promtool"), "check", "config", DEPLOY / "prometheus/prometheus.yml")
+def test_promtool_accepts_the_config_and_its_rules():
+    assert "rules found" in run(find_program("promtool"), "check", "config", DEPLOY / "prometheus/prometheus.yml")
 
 
-def test_each_alert_fires_when_it_should_and_not_before(program):
-    run(program("promtool"), "test", "rules", CASES)
+def test_each_alert_fires_when_it_should_and_not_before():
+    run(find_program("promtool"), "test", "rules", CASES)
     checks = [check for case in yaml.safe_load(CASES.read_text())["tests"] for check in case.get("alert_rule_test", [])]
     assert {check["alertname"] for check in checks if "exp_alerts" in check} == ALERTS
     assert {check["alertname"] for check in checks if "exp_alerts" not in check} == ALERTS

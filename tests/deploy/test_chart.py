@@ -11,10 +11,8 @@ import yaml
 from app.settings.config import load_config
 from app.settings.environment import load_settings
 
-from .programs import DEPLOY, may_download, run
+from .programs import DEPLOY, find_program, run
 from .prometheus import DASHBOARD
-
-pytestmark = may_download
 
 CHART = DEPLOY / "helm/toolgate"
 EVERYTHING = {
@@ -24,12 +22,12 @@ EVERYTHING = {
 
 
 @pytest.fixture
-def helm(program, tmp_path):
+def helm(tmp_path):
     """Gives the command line for some values."""
 
     def command(*words, **values):
         (tmp_path / "values.json").write_text(json.dumps({"image": {"repository": "example/toolgate"}} | values))
-        return [program("helm"), *words, CHART, "--values", tmp_path / "values.json"]
+        return [find_program("helm"), *words, CHART, "--values", tmp_path / "values.json"]
 
     return command
 

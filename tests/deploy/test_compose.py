@@ -21,22 +21,21 @@ from tests.harness.backend import held_until
 from tests.harness.client import Client, eventually, expect, problem
 
 from . import image
-from .programs import CHECKOUT, DEPLOY, may_download, run
+from .programs import CHECKOUT, DEPLOY, find_program, run, starts_many_processes
 from .stack import Stack
-
-pytestmark = may_download
 
 
 @pytest.fixture
-def clone(program, tmp_path):
+def clone(tmp_path):
     """A copy with no secrets yet, and a `docker` that has Compose and nothing else."""
     root = tmp_path / "a clone"
     shutil.copytree(DEPLOY, root / "deploy", ignore=shutil.ignore_patterns("secrets.env*"))
     (root / "scripts").mkdir()
     for name in ("scripts/compose", "docker-compose.yml", "Dockerfile"):
         shutil.copy(CHECKOUT / name, root / name)
+    compose = find_program("docker-compose")
     (root / "docker").write_text(
-        f'#!/bin/sh\nshift\ncase "$*" in *" up"*) echo started ;; *) exec "{program("docker-compose")}" "$@" ;; esac\n'
+        f'#!/bin/sh\nshift\ncase "$*" in *" up"*) echo started ;; *) exec "{compose}" "$@" ;; esac\n'
     )
     (root / "docker").chmod(0o755)
     return root
@@ -103,15 +102,16 @@ def test_the_services_can_read_their_mounts_in_a_private_clone(clone):
     assert (clone / "deploy/compose/secrets.env").stat().st_mode & 0o077 == 0
 
 
+@starts_many_processes
 @pytest.mark.skipif(sys.platform != "linux", reason="It needs more than one loopback address.")
-async def test_the_image_chats_in_the_compose_stack_while_replicas_come_and_go(program, clone, backend, tmp_path):
+async def test_the_image_chats_in_the_compose_stack_while_replicas_come_and_go(clone, backend, tmp_path):
     environment = image.build(tmp_path / "image")
     assert list((tmp_path / "image").glob("opt/toolgate/lib/*/site-packages/app/__pycache__/main.*.pyc"))
     async with AsyncExitStack() as exits:
         stack = Stack(services_of(clone, "--scripted"), environment, tmp_path, exits)
         await stack.start_dns()
         await stack.start_redis()
-        await stack.start_proxy(program("haproxy"))
+        await stack.start_proxy(find_program("haproxy"))
         *gateways, _ = await asyncio.gather(*map(stack.start_toolgate, ["gateway", "gateway", "demo"]))
         http = httpx2.AsyncClient(base_url=f"http://{stack.hosts['proxy']}:8000", timeout=60, trust_env=False)
         admin_key = stack.services["gateway"]["environment"]["TOOLGATE_ADMIN_KEY"]

@@ -11,10 +11,13 @@ from tests.harness.backend import respond
 from tests.harness.client import eventually
 from tests.simulator import Call, Fail, Reply, Usage
 
-from .programs import free_ports, may_download, run
+from .programs import find_program, free_ports, run, starts_many_processes
 from .prometheus import queries, scraping
 
-pytestmark = [may_download, pytest.mark.skipif(sys.platform != "linux", reason="Process metrics come from /proc.")]
+pytestmark = [
+    starts_many_processes,
+    pytest.mark.skipif(sys.platform != "linux", reason="Process metrics come from /proc."),
+]
 
 
 def look_up_the_order(request):
@@ -31,9 +34,9 @@ async def open_shop(gateway, sim, backend):
     sim.responder = look_up_the_order
 
 
-async def test_every_query_has_data_from_two_replicas_under_load(program, start_gateway, sim, backend, tmp_path):
+async def test_every_query_has_data_from_two_replicas_under_load(start_gateway, sim, backend, tmp_path):
     ports = free_ports(2)
-    async with scraping(program("prometheus"), tmp_path, ports) as prometheus:
+    async with scraping(find_program("prometheus"), tmp_path, ports) as prometheus:
         first, second = [await start_gateway(TOOLGATE_METRICS_PORT=port, TOOLGATE_TURNS_PER_MINUTE=0) for port in ports]
         await open_shop(first, sim, backend)
         # Each of these happens once, so its counter is never seen to rise.
@@ -62,11 +65,11 @@ async def test_every_query_has_data_from_two_replicas_under_load(program, start_
 
         await eventually(rare_events_alert)
         assert {rule["health"] for rule in await prometheus.rules()} == {"ok"}
-    run(program("promtool"), "check", "metrics", input=(await first.get("/metrics")).text)
+    run(find_program("promtool"), "check", "metrics", input=(await first.get("/metrics")).text)
 
 
 async def test_totals_hold_when_one_of_four_replicas_is_killed_and_replaced(
-    program, environment, start_gateway, sim, backend, tmp_path
+    environment, start_gateway, sim, backend, tmp_path
 ):
     environment["TOOLGATE_TURNS_PER_MINUTE"] = "0"
     ports = free_ports(4)
@@ -74,7 +77,7 @@ async def test_totals_hold_when_one_of_four_replicas_is_killed_and_replaced(
     async def chat(replicas, turns_each):
         await asyncio.gather(*(replica.chat("1") for replica in replicas * turns_each))
 
-    async with scraping(program("prometheus"), tmp_path, ports) as prometheus:
+    async with scraping(find_program("prometheus"), tmp_path, ports) as prometheus:
         doomed = await start_gateway(process=True, TOOLGATE_METRICS_PORT=ports[0])
         others = [await start_gateway(TOOLGATE_METRICS_PORT=port) for port in ports[1:]]
         await open_shop(doomed, sim, backend)
