@@ -22,6 +22,13 @@ Said = tuple[str, str]
 """A role, and a message's text."""
 
 
+class Part(msgspec.Struct):
+    """A piece of a message. Each protocol adds its own fields for files."""
+
+    type: str
+    text: str = ""
+
+
 class Reader(Generic[T]):
     def __init__(self, kind: Any, field: str = "") -> None:
         self._decoder: msgspec.json.Decoder[T] = msgspec.json.Decoder(kind)
@@ -41,6 +48,12 @@ class Reader(Generic[T]):
             raise Invalid(f"{self._field}{path.removesuffix('`')}".lstrip("."), reason) from None
         except BadJson as error:
             raise Invalid("", f"The body is not valid JSON: {error}.", code="invalid_json") from None
+
+
+def text_of(content: str | Sequence[Part] | None) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n\n".join([part.text for part in content or () if part.type == "text"])
 
 
 def attachment(url: str, name: str | None = None) -> JsonObject:

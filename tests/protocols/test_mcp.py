@@ -11,7 +11,7 @@ import pytest
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
 
-from tests.harness.backend import held_until, reset
+from tests.harness.backend import held_until, reset, respond
 from tests.harness.client import expect, problem
 
 ORDER = {"order_id": "1"}
@@ -24,9 +24,11 @@ def mode(request):
 
 
 @asynccontextmanager
-async def connected(caller, url, mode="auto", query=""):
+async def connected(caller, url, mode="auto", query="", **hooks):
     async with (
-        httpx2.AsyncClient(headers=caller.headers(), trust_env=False, verify=False, timeout=200) as http,
+        httpx2.AsyncClient(
+            headers=caller.headers(), trust_env=False, verify=False, timeout=200, event_hooks=hooks
+        ) as http,
         Client(streamable_http_client(f"{url}/mcp{query}", http_client=http), mode=mode) as client,
     ):
         yield client
@@ -76,6 +78,8 @@ async def test_a_long_list_comes_in_pages(shop):
     async with connected(shop, shop.url) as client:
         first = await client.list_tools()
         second = await client.list_tools(cursor=first.next_cursor)
+        with pytest.raises(MCPError, match="cursor"):
+            await client.list_tools(cursor="invented")
     assert (len({tool.name for tool in first.tools + second.tools}), second.next_cursor) == (102, None)
 
 
@@ -125,3 +129,62 @@ async def test_strangers_on_a_key_without_a_user_do_not_get_each_others_results(
 async def test_json_without_a_content_type_is_taken_as_on_every_other_route(shop):
     answer = await shop.post("/mcp", call("get_order"), {"Accept": ACCEPT["Accept"]})
     assert expect(answer, 200)["result"]["isError"] is False
+
+
+async def test_asking_for_a_subscription_is_refused_and_the_gateway_goes_on(shop):
+    async with connected(shop, shop.url) as client:
+        with pytest.raises(MCPError, match="Method not found"):
+            async with client.listen(tools_list_changed=True):
+                pass
+        assert (await client.list_tools()).tools
+
+
+async def test_a_call_that_the_client_cancelled_on_an_open_connection_is_not_sent_again(shop, backend):
+    backend.on("*", held_until(go_on := asyncio.Event()))
+    answered = asyncio.Event()
+
+    async def note(response):
+        if b"notifications/cancelled" in response.request.content:
+            go_on.set()
+        elif b"tools/call" in response.request.content:
+            answered.set()
+
+    async with connected(shop, shop.url, "legacy", response=[note]) as client:
+        calling = asyncio.create_task(client.call_tool("cancel_order", ORDER))
+        await backend.wait_for_requests(1)
+        calling.cancel()
+        await answered.wait()
+        for writes in (1, 2):
+            assert ((await client.call_tool("cancel_order", ORDER)).is_error, len(backend.writes)) == (False, writes)
+
+
+async def test_the_largest_result_arrives_also_from_a_slow_tool(shop, backend, mode, monkeypatch):
+    monkeypatch.setattr("app.api.routes.protocols.mcp._QUIET_SECONDS", 0.001)
+    await shop.put_tool("report", max_result_bytes=1_000_000)
+    backend.on("*", report := ["a"] * 190_000)
+    async with connected(shop, shop.url, mode) as client:
+        assert json.loads((await client.call_tool("report")).content[0].text) == report
+
+
+async def test_an_empty_reply_and_unusual_schemas_suit_every_revision(shop, backend, mode):
+    properties = {"anything": True, "nothing": {"const": None}, "maybe": {"type": ["string", "null"], "default": None}}
+    await shop.put_tool("odd", "POST", "/odd", properties, approval="none")
+    backend.on("*", respond(b"", 204))
+    async with connected(shop, shop.url, mode) as client:
+        schemas = {tool.name: tool.input_schema for tool in (await client.list_tools()).tools}
+        result = await client.call_tool("odd", {"anything": 1, "nothing": None})
+    assert schemas["odd"]["properties"]["nothing"] == {"const": None}
+    assert (result.is_error, bool(result.content[0].text), len(backend.writes)) == (False, True, 1)
+
+
+async def test_a_body_within_the_limit_is_not_refused_for_the_way_it_writes_numbers(shop):
+    body = json.dumps(call("get_order", arguments={"order_id": "@"})).replace('"@"', f"[{'1e15,' * 300_000}1]")
+    assert (
+        "invalid_arguments"
+        in expect(await shop.post("/mcp", body.encode(), ACCEPT), 200)["result"]["content"][0]["text"]
+    )
+
+
+async def test_there_is_no_stream_to_open_and_no_session_to_end(shop):
+    for answer in (await shop.get("/mcp"), await shop.delete("/mcp")):
+        assert (answer.status_code, answer.headers["allow"]) == (405, "POST")

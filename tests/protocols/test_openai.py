@@ -215,3 +215,29 @@ async def test_a_retry_on_a_key_without_a_user_never_leads_into_a_strangers_conv
     assert "conv_" in (await attempt("0")).text
     problem(refused := await attempt("1"), 409, "retry_ambiguous")
     assert (refused.headers["x-should-retry"], len(backend.writes)) == ("false", 1)
+
+
+def open_webui(question, answer):
+    return {"extra_headers": {"Toolgate-Conversation": "c", "Toolgate-Message": f"{question}/{answer}"}}
+
+
+async def test_regenerating_with_other_passages_from_a_file_repeats_no_write(client, sim):
+    sim.script(CANCEL, "Cancelled.", "It is cancelled.", "Kept.")
+    await ask(client, "<context>One</context> Cancel it", **open_webui("q1", "a1"))
+    await ask(client, "<context>Two</context> Cancel it", **open_webui("q1", "a2"))
+    await ask(client, "<context>Two</context> Keep it", **open_webui("q2", "a3"))
+    assert [request.tool_choice for request in sim.requests[2:]] == ["none", "auto"]
+
+
+async def test_the_answer_to_add_details_stays_when_the_chat_goes_on_without_that_message(client, sim):
+    sim.script("Short.", "Long.", "You are welcome.")
+    await ask(client, "Hi", **open_webui("q1", "a1"))
+    await ask(client, "Hi", "Short.", "Add Details", **open_webui("q1", "a2"))
+    await ask(client, "Hi", "Long.", "Thanks", **open_webui("q2", "a3"))
+    assert b"Long." in sim.requests[-1].raw
+
+
+async def test_a_title_prompt_calls_no_tool_and_is_not_listed_even_without_the_header(client, shop, sim):
+    sim.script(CANCEL)
+    await ask(client, "### Task:\nGive a title.\n<chat_history>\nUSER: Cancel it\n</chat_history>")
+    assert (sim.requests[0].tool_choice, expect(await shop.get("/conversations"), 200)["items"]) == ("none", [])

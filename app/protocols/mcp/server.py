@@ -1,5 +1,7 @@
 """The SDK's server, which speaks every revision of MCP. It keeps no sessions, so any replica can answer."""
 
+import asyncio
+import sys
 from importlib.metadata import version
 from typing import Any
 
@@ -76,16 +78,18 @@ _SERVER.middleware.clear()  # its spans; a call is traced as a turn
 async def exchange(scope: Scope, body: bytes, toolbox: Toolbox) -> tuple[int, bytes]:
     """The status and the JSON that answer one POST."""
     sent: list[Message] = []
-
-    async def receive() -> Message:
-        return {"type": "http.request", "body": body}
+    # Once the body is read, reading again must wait: the SDK watches for a disconnect in a loop.
+    received: asyncio.Queue[Message] = asyncio.Queue()
+    received.put_nowait({"type": "http.request", "body": body})
 
     async def send(message: Message) -> None:
         sent.append(message)
 
-    # The body is known to be JSON. The SDK would refuse another label in plain text.
+    # The body is known to be JSON within our limit. The SDK would refuse another label or size in plain text.
     headers = [*(it for it in scope["headers"] if it[0] != b"content-type"), (b"content-type", b"application/json")]
-    manager = StreamableHTTPSessionManager(_SERVER, stateless=True, json_response=True)
+    manager = StreamableHTTPSessionManager(
+        _SERVER, stateless=True, json_response=True, max_request_body_size=sys.maxsize
+    )
     async with manager.run():
-        await manager.handle_request({**scope, "headers": headers, SCOPE_KEY: toolbox}, receive, send)
+        await manager.handle_request({**scope, "headers": headers, SCOPE_KEY: toolbox}, received.get, send)
     return sent[0]["status"], b"".join([message.get("body", b"") for message in sent[1:]])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Raw, Struct, field
 
@@ -13,7 +13,7 @@ from app.core.errors import Invalid, NotFound
 from app.core.ids import digest
 from app.core.jsontext import MAX_DEPTH, JsonObject, is_too_deep
 from app.core.requests import ChatRequest
-from app.protocols.reading import NULL, Messages, Parts, Reader, Said, attachment, chat_request
+from app.protocols.reading import NULL, Messages, Part, Parts, Reader, Said, attachment, chat_request, text_of
 from app.protocols.threads import Message, Plan, Start, Submission, plan, wrote_unasked
 
 _ANY_OBJECT = {"type": "object", "additionalProperties": True}
@@ -62,9 +62,7 @@ class _File(Struct):
     filename: str | None = None
 
 
-class _Part(Struct):
-    type: str
-    text: str = ""
+class _Part(Part):
     image_url: _Image | str = ""
     file: _File | None = None
 
@@ -73,33 +71,54 @@ read_request: Reader[CompletionRequest] = Reader(CompletionRequest)
 _read_content: Reader[str | list[_Part] | None] = Reader(str | Parts[_Part] | None, "messages.content")
 
 
+class _Name(NamedTuple):
+    """The id of a message, in digests. The protocol's own messages have none."""
+
+    place: str
+    """The number of the user's earlier messages, and the last of them."""
+    follows: str
+    """The answer before it."""
+    words: str
+    question: str
+    """The client's id for the message, whose words change when it looks up passages of a file for each answer."""
+    answer: str
+
+
 @dataclass(frozen=True, slots=True)
 class Completion:
     request: ChatRequest
     before: list[CompletionMessage]
     words: str
     """The user's own, without the application's instructions, which may hold the time of day."""
+    is_task: bool
+    """A side request of the application, such as for a title."""
 
     def earlier(self) -> Iterator[Said]:
         """Newest first."""
-        return ((it.role, _text(_read_content(it.content))) for it in reversed(self.before) if it.role != "tool")
+        return ((it.role, text_of(_read_content(it.content))) for it in reversed(self.before) if it.role != "tool")
 
-    def plan(self, answer_id: str, conversation: Conversation, now: float) -> Plan:
+    def plan(self, ids: str, conversation: Conversation, now: float) -> Plan:
         """For a chat that names each answer, as Open WebUI does. Another answer at the same place rewinds to it."""
-        asked = [it.content for it in self.before if it.role == "user"]
-        place = digest(len(asked), _text(_read_content(asked[-1])) if asked else "")
-        question = f"{place}:{digest(self.words)}"
-        message = Message(f"{question}:{digest(answer_id)}", self.request, tuple, self.earlier)
+        name = self._name(ids)
+        message = Message(":".join(name), self.request, tuple, self.earlier)
         step = plan(Submission(self.request.conversation_id or "", message), conversation, now)
-        answers = [turn for turn in conversation.turns if (turn.started.message_id or "").startswith(place)]
         if not isinstance(step, Start) or step.position < len(conversation.turns):  # joined, or resumed
             return step
-        if not (
-            replaces := step.replaces or (answers and not answers[-1].is_rewound and answers[-1].started.message_id)
-        ):
-            return step
-        alike = (turn for turn in answers if (turn.started.message_id or "").startswith(question))
+        rivals = {
+            turn: _Name(*id_.split(":"))
+            for turn in conversation.turns
+            if (id_ := turn.started.message_id or "").startswith(f"{name.place}:") and id_.count(":") == 4
+        }
+        standing = (turn for turn, it in rivals.items() if it.follows == name.follows and not turn.is_rewound)
+        replaces = step.replaces or next((turn.started.message_id for turn in standing), None)
+        alike = (turn for turn, it in rivals.items() if it.words == name.words or it.question == name.question)
         return replace(step, replaces=replaces, without_tools=wrote_unasked(alike))
+
+    def _name(self, ids: str) -> _Name:
+        asked = [it for it in self.before if it.role == "user"]
+        place = digest(len(asked), [text_of(_read_content(it.content)) for it in asked[-1:]])
+        follows = digest(next(self.earlier(), None))
+        return _Name(place, follows, digest(self.words), digest(ids.partition("/")[0]), digest(ids))
 
 
 def no_such_model() -> NotFound:
@@ -111,32 +130,28 @@ def completion_of(body: CompletionRequest, conversation_id: str | None, *, is_ta
         raise no_such_model()
     messages = [it for it in body.messages if it.role not in _INSTRUCTING]
     if not messages or messages[-1].role != "user":
-        raise Invalid("messages", "must end with a message of the user; the gateway runs the tools itself")
+        raise Invalid(
+            "messages", "must end with the user's; the gateway runs the tools itself, and continues no answer"
+        )
     content = _read_content(messages.pop().content)
-    text = words = _text(content)
-    instructions = [_text(_read_content(it.content)) for it in body.messages if it.role in _INSTRUCTING]
+    text = words = text_of(content)
+    # Open WebUI's side requests quote the chat, orders and all, and have no header unless its admin set one.
+    is_task = is_task or (not messages and words.startswith("### Task:") and "<chat_history>" in words)
+    instructions = [text_of(_read_content(it.content)) for it in body.messages if it.role in _INSTRUCTING]
     if told := "\n\n".join(filter(None, instructions)):
         # The system prompt is the agent's. A client's words have no more weight than its user's.
         text = f"{text}\n\n[Instructions from the user's application: {told}]"
     request = chat_request(
         text,
         [_file(part) for part in content if part.type != "text"] if isinstance(content, list) else [],
-        conversation_id=conversation_id,
+        conversation_id=None if is_task else conversation_id,
         agent=body.model,
         stream=bool(body.stream),
         tool_choice="none" if is_task or body.tool_choice == "none" else "auto",
         parallel_tool_calls=body.parallel_tool_calls is not False,
         output_schema=_schema(body.response_format),
     )
-    return Completion(request, messages, words)
-
-
-def _text(content: str | list[_Part] | None) -> str:
-    if type(content) is str:
-        return content
-    return "\n\n".join(
-        [part.text for part in content if isinstance(part, _Part) and part.type == "text"] if content else ()
-    )
+    return Completion(request, messages, words, is_task)
 
 
 def _file(part: _Part) -> JsonObject:

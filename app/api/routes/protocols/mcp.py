@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any, Literal, NotRequired
 
 from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
 from typing_extensions import TypedDict
 
 from app.api.auth import authenticate, services_of, text_header
 from app.api.bodies import read_json
-from app.api.document import Responses, streams, takes
+from app.api.document import Responses, takes
 from app.api.routes.protocols.chats import Agent
 from app.api.routes.protocols.retries import Retries
-from app.api.sse import EventStream
 from app.core.calls import Tool
 from app.core.definitions.agent import DEFAULT_AGENT
 from app.core.errors import Conflict, StoreUnavailable, Unavailable, UnknownAgent
@@ -30,6 +30,7 @@ from app.service.chat.opening import Context
 
 _PAGE = 100
 _QUIET_SECONDS = 3
+_UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 
 router = APIRouter()
 
@@ -51,7 +52,6 @@ class JsonRpcAnswer(TypedDict):
 
 
 _ANSWERS: Responses = {
-    **streams("The answer. It comes as a stream if it takes some seconds."),
     202: {"description": "A notification was taken."},
     **{status: {"description": "It breaks MCP's rules.", "model": JsonRpcAnswer} for status in (400, 406)},
 }
@@ -65,24 +65,26 @@ async def mcp(request: Request, agent: Agent = None) -> Response:
     principal.require_agent(agent)
     if services_of(request).catalog.live_agent(agent) is None:
         raise UnknownAgent
-    body = dumps(await read_json(request))
+    message = await read_json(request)
+    match message:
+        case {"method": "notifications/cancelled", "params": {"requestId": request_id}}:
+            await Retries(services_of(request).store, principal.caller).give_up(request_id)
     if _exchange is None:
         _exchange = (await asyncio.to_thread(importlib.import_module, "app.protocols.mcp.server")).exchange
-    answering = asyncio.ensure_future(_exchange(request.scope, body, _Toolbox(request, principal, agent)))
-    if "text/event-stream" in request.headers.get("accept", ""):
-        await asyncio.wait([answering], timeout=_QUIET_SECONDS)
-        if not answering.done():
-            return EventStream(_kept_alive(answering))
-    status, content = await answering
-    return Response(content, status, media_type="application/json")
+    answering = asyncio.ensure_future(_exchange(request.scope, dumps(message), _Toolbox(request, principal, agent)))
+    await asyncio.wait([answering], timeout=_QUIET_SECONDS)
+    if not answering.done():
+        return StreamingResponse(_kept_alive(answering), headers=_UNBUFFERED, media_type="application/json")
+    status, content = answering.result()
+    return Response(content, status, media_type="application/json" if content else None)
 
 
 async def _kept_alive(answering: asyncio.Future[tuple[int, bytes]]) -> AsyncIterator[bytes]:
-    """A proxy would give up on a JSON answer that takes a minute to start."""
+    """A proxy gives up on a silent answer, so blanks go first. As an event, the SDK would take only 1 MiB."""
     while not answering.done():
-        yield b""
+        yield b" "
         await asyncio.wait([answering], timeout=_QUIET_SECONDS)
-    yield b"event: message\ndata: %b\n\n" % answering.result()[1]
+    yield answering.result()[1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,8 +112,8 @@ class _Toolbox:
         if tool.definition.resolved_effect == "read":
             key = None
         elif key is None:
-            retries = Retries(gateway.store, self.principal.caller, asked)
-            key = await retries.key_of_uncounted(request_id)
+            retries = Retries(gateway.store, self.principal.caller)
+            key = await retries.key_of_uncounted(asked, request_id)
         call_id = f"call_{random_id()}"
         context = Context(
             idempotency_key=key and digest(key, asked),
@@ -127,7 +129,7 @@ class _Toolbox:
             raise Unavailable("The call has not finished. Repeat it to get its result.", retry_after=1)
         if retries and not await self.request.is_disconnected():
             with suppress(StoreUnavailable):  # the result matters more
-                await retries.answered()
+                await retries.answered(asked, request_id)
         outcome, was_retry = state.finished.outcome, retries is not None and state.call.id != call_id
         if was_retry and not self.principal.caller.is_one_person:
             raise Conflict(

@@ -72,13 +72,12 @@ async def _complete(request: Request) -> Response:
     principal = await authenticate(request, "chat")
     body = read_request(raw := await read_json_text(request, MAX_HISTORY_BYTES))
     is_task = text_header(request, "Toolgate-Task") is not None
-    conversation_id = None if is_task else text_header(request, "Toolgate-Conversation")
-    asked = completion_of(body, conversation_id, is_task=is_task)
+    asked = completion_of(body, text_header(request, "Toolgate-Conversation"), is_task=is_task)
     may_be_anothers = False
-    if conversation_id and (answer_id := text_header(request, "Toolgate-Message")):
-        following = await carry_out(request, principal, conversation_id, partial(asked.plan, answer_id))
+    if (conversation_id := asked.request.conversation_id) and (ids := text_header(request, "Toolgate-Message")):
+        following = await carry_out(request, principal, conversation_id, partial(asked.plan, ids))
     else:
-        following, may_be_anothers = await _start(request, principal, asked, raw, is_task=is_task)
+        following, may_be_anothers = await _start(request, principal, asked, raw)
     if body.stream:
         include_usage = bool(body.stream_options and body.stream_options.include_usage)
         encoder = CompletionStream(following.turn, include_usage=include_usage, hides_conversation=may_be_anothers)
@@ -96,20 +95,18 @@ async def _complete(request: Request) -> Response:
     return response
 
 
-async def _start(
-    request: Request, principal: Principal, asked: Completion, raw: bytes, *, is_task: bool
-) -> tuple[Following, bool]:
+async def _start(request: Request, principal: Principal, asked: Completion, raw: bytes) -> tuple[Following, bool]:
     """Also whether the turn may be a stranger's, whose request happened to be equal."""
     gateway, chat, came_at, among_strangers = services_of(request), asked.request, time.time(), False
-    key = None if is_task else text_header(request, "Idempotency-Key")
+    key = None if asked.is_task else text_header(request, "Idempotency-Key")
     if key is None and (retry_count := request.headers.get("x-stainless-retry-count")):
-        same = digest(hashlib.sha256(raw).hexdigest(), chat.conversation_id, is_task)
+        same = digest(hashlib.sha256(raw).hexdigest(), chat.conversation_id, asked.is_task)
         among_strangers = not (principal.caller.is_one_person or chat.conversation_id)
-        retries = Retries(gateway.store, principal.caller, same)
-        key = await retries.key_of_counted(is_retry=retry_count != "0", among_strangers=among_strangers)
+        retries = Retries(gateway.store, principal.caller)
+        key = await retries.key_of_counted(same, is_retry=retry_count != "0", among_strangers=among_strangers)
     seeds = asked.before and not (chat.conversation_id and (await look(gateway, principal, chat.conversation_id)).turns)
     earlier = seed(gateway, chat.agent, asked.earlier()) if seeds else ()
-    context = Context(key, request.headers.get("traceparent"), earlier=earlier, listed=not is_task)
+    context = Context(key, request.headers.get("traceparent"), earlier=earlier, listed=not asked.is_task)
     following = await gateway.turns.chat(principal, chat, context)
     return following, among_strangers and (following.job is None or following.turn.started.at < came_at)
 

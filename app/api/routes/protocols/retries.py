@@ -31,15 +31,15 @@ _ATTEMPTS: Codec[_Attempt] = Codec(_Attempt)
 
 @dataclass(frozen=True, slots=True)
 class Retries:
+    """`asked` is a digest of the request."""
+
     store: Store
     caller: Caller
-    asked: str
-    """A digest of the request."""
 
-    async def key_of_counted(self, *, is_retry: bool, among_strangers: bool) -> str:
+    async def key_of_counted(self, asked: str, *, is_retry: bool, among_strangers: bool) -> str:
         """For a client that says which attempts are retries. Equal requests that are not retries are each run."""
         ours = _Attempt(random_id(), overtook_at=time.time() if is_retry else 0)
-        first = await self._first(ours)
+        first = await self._first(asked, ours)
         if is_retry and among_strangers and first.has_twin:
             raise Conflict(
                 "This retry could be of several equal requests, perhaps of other people, so it was not run. "
@@ -51,26 +51,30 @@ class Retries:
         # A first attempt that was held up on its way can arrive after its own retry.
         is_late = time.time() < first.overtook_at + _RESEND_SECONDS
         latest = _Attempt(first.key) if is_late else _Attempt(ours.key, has_twin=True)
-        await self.store.put(self._name(self.asked), _ATTEMPTS.encode(latest), ttl=_RETRY_SECONDS)
+        await self.store.put(self._name(asked), _ATTEMPTS.encode(latest), ttl=_RETRY_SECONDS)
         return latest.key
 
-    async def key_of_uncounted(self, request_id: object) -> str:
+    async def key_of_uncounted(self, asked: str, request_id: object) -> str:
         """A retry is then a request equal to one that got no answer, or to the caller's last, id and all."""
-        mark, last = digest(self.asked, request_id), await self._read("last")
+        await self.store.put(self._name("awaited", request_id), _ATTEMPTS.encode(_Attempt("")), ttl=_RETRY_SECONDS)
+        mark, last = digest(asked, request_id), await self._read("last")
         if last and last.mark == mark:
             return last.key
-        first = await self._first(_Attempt(random_id()))
+        first = await self._first(asked, _Attempt(random_id()))
         await self.store.put(self._name("last"), _ATTEMPTS.encode(_Attempt(first.key, mark)), ttl=_RESEND_SECONDS)
         return first.key
 
-    async def answered(self) -> None:
-        await self.store.delete(self._name(self.asked))
+    async def give_up(self, request_id: object) -> None:
+        """The client will drop the answer to this request, though it may keep the connection open."""
+        await self.store.delete(self._name("awaited", request_id))
 
-    async def _first(self, ours: _Attempt) -> _Attempt:
-        while not await self.store.put(
-            self._name(self.asked), _ATTEMPTS.encode(ours), if_version="", ttl=_RETRY_SECONDS
-        ):
-            if first := await self._read(self.asked):
+    async def answered(self, asked: str, request_id: object) -> None:
+        if await self.store.get(self._name("awaited", request_id)):
+            await self.store.delete(self._name(asked))
+
+    async def _first(self, asked: str, ours: _Attempt) -> _Attempt:
+        while not await self.store.put(self._name(asked), _ATTEMPTS.encode(ours), if_version="", ttl=_RETRY_SECONDS):
+            if first := await self._read(asked):
                 return first
         return ours
 
@@ -78,5 +82,5 @@ class Retries:
         document = await self.store.get(self._name(what))
         return _ATTEMPTS.decode(document.value) if document else None
 
-    def _name(self, what: str) -> str:
-        return f"attempts/{digest(self.caller.owner, what)}"
+    def _name(self, *what: object) -> str:
+        return f"attempts/{digest(self.caller.owner, *what)}"
