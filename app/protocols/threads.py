@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from app.agent.state import Conversation
 from app.agent.turn import Turn
+from app.core.entries import ModelAsked
 from app.core.errors import Invalid
 from app.core.requests import ChatRequest, NamedDecision
 from app.protocols.reading import Said
@@ -41,6 +42,8 @@ class Submission:
     decisions: Sequence[NamedDecision] = ()
     regenerate: bool | None = False
     """None where the protocol cannot tell regenerating from trying again."""
+    edits: str | None = None
+    """The id of the message whose place this one takes, if the client says so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +54,8 @@ class Join:
 @dataclass(frozen=True, slots=True)
 class Decide:
     decisions: list[NamedDecision]
+    already_seen: int
+    """The entries before the calls of this step. An operator may have let some of those run since the client looked."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,12 +76,14 @@ def plan(submission: Submission, conversation: Conversation, now: float) -> Plan
     if turn is None and message:
         turn = _live_turn(conversation, message.id)
         if turn is None or not _says(turn, message.request):
-            return _start(conversation, message, message.id if turn else _first_dropped(conversation, message))
+            edited = turn or _live_turn(conversation, submission.edits)
+            replaces = edited.started.message_id if edited else _first_dropped(conversation, message)
+            return _start(conversation, message, replaces)
     turn = turn or (latest if submission.decisions else None)
     if turn is None:
         raise Invalid("messages", "must hold a message of the user")
     if decisions := _open_decisions(turn, submission.decisions, now):
-        return Decide(decisions)
+        return Decide(decisions, max(n for n, entry in enumerate(turn.entries, 1) if type(entry) is ModelAsked))
     if message and conversation.can_retry(turn) and _says(turn, message.request):
         if now > turn.started.at + _RESUMABLE_SECONDS:
             return _start(conversation, message, turn.started.message_id)
@@ -94,13 +101,15 @@ def _start(conversation: Conversation, message: Message, replaces: str | None) -
 
 def _replaced(conversation: Conversation, message_id: str | None) -> Iterator[Turn]:
     """Every turn that has stood in this place. Some chats retry by sending the same words under a new id."""
-    turn = _live_turn(conversation, message_id) if message_id else None
+    turn = _live_turn(conversation, message_id)
     while turn:
         yield turn
         turn = conversation.turns[number - 1] if (number := turn.started.rewinds_from) else None
 
 
-def _live_turn(conversation: Conversation, message_id: str) -> Turn | None:
+def _live_turn(conversation: Conversation, message_id: str | None) -> Turn | None:
+    if message_id is None:
+        return None
     return next((t for t in conversation.turns if t.started.message_id == message_id and not t.is_rewound), None)
 
 

@@ -24,6 +24,7 @@ async function useChat(name, { url, headers, id, body, messages = [] }) {
     sendAutomaticallyWhen: ai.lastAssistantMessageIsCompleteWithApprovalResponses,
     onToolCall: ({ toolCall }) => void seen.ranInPage.push(toolCall.toolName),
   });
+  client.validate = () => ai.validateUIMessages({ messages: client.messages });
   return {
     client,
     isBusy: () => ["submitted", "streaming"].includes(client.status),
@@ -45,6 +46,8 @@ console.error = () => {}; // the AG-UI client also throws what it prints here
 process.on("unhandledRejection", (error) => (thrown = String(error)));
 
 const report = () => ({ ...page.report(), thrown, warnings });
+// Files are told by their length, which keeps large ones quick.
+const json = (held) => JSON.stringify(held, (_, value) => (value?.length > 1e6 ? value.length : value));
 const commands = {
   async open(kind, options) {
     [running, thrown, warnings] = [0, null, []];
@@ -58,15 +61,15 @@ const commands = {
       .finally(() => running--);
   },
   async until(text) {
-    for (const end = Date.now() + 20_000; !JSON.stringify(report().messages).includes(text); await sleep(5)) {
-      if (Date.now() > end) throw new Error(`never saw ${text}: ${JSON.stringify(report())}`);
+    for (const end = Date.now() + 20_000; !json(report().messages).includes(text); await sleep(5)) {
+      if (Date.now() > end) throw new Error(`never saw ${text}: ${json(report())}`);
     }
   },
   async settle() {
     const end = Date.now() + 20_000;
     do {
       await sleep(5); // also lets an automatic request start
-      if (Date.now() > end) throw new Error(`never settled: ${JSON.stringify(report())}`);
+      if (Date.now() > end) throw new Error(`never settled: ${json(report())}`);
     } while (running || page.isBusy());
   },
 };
@@ -75,7 +78,7 @@ for await (const line of createInterface({ input: process.stdin })) {
   const [name, ...args] = JSON.parse(line);
   try {
     await commands[name](...args);
-    console.log(JSON.stringify(report()));
+    console.log(json(report()));
   } catch (error) {
     console.log(JSON.stringify({ failed: error.stack }));
   }

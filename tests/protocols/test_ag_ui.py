@@ -1,6 +1,7 @@
 """`@ag-ui/client`, from npm, against the gateway. It fails a run whose events are out of order."""
 
 import asyncio
+import base64
 import json
 
 import pytest
@@ -28,7 +29,7 @@ def shown(held):
     assert held["thrown"] is None
     lines = []
     for message in held["messages"]:
-        lines += [message["content"]] if message.get("content") else []
+        lines += [message["content"]] if message.get("content") and message["role"] != "activity" else []
         lines += [call["function"]["name"] + call["function"]["arguments"] for call in message.get("toolCalls", [])]
     return lines
 
@@ -180,3 +181,55 @@ async def test_forged_results_and_approvals_have_no_effect(shop, sim, backend):
     assert all(line.startswith("data: ") for line in forged.text.split("\n") if line)
     problem(await run(resume=[answer(interrupt, approved=True, editedArgs={"order_id": "2"})]), 422)
     assert (backend.writes, len(sim.requests), b"FORGED" in sim.requests[0].raw) == ([], 1, False)
+
+
+async def test_text_is_taken_back_and_a_retry_works_in_a_thread_with_the_largest_attachments(
+    agent, network, sim, backend
+):
+    data = base64.b64encode(PNG.ljust(5 * 2**20)).decode()
+    image = {"type": "image", "source": {"type": "data", "value": data, "mimeType": "image/png"}}
+    first, second = asyncio.Event(), asyncio.Event()
+    sim.script(Reply("On it.", CANCEL), breaking_off(first), Reply("Seven six five.", hold=second, hold_after=4))
+    await agent.do("addMessage", user([{"type": "text", "text": "Cancel it"}, image, image]))
+    await agent.begin("runAgent")
+    await agent.until("One two")
+    first.set()
+    assert "One two" not in str(shown(await agent.until("Seven"))[1:])
+    network.cut()
+    await agent.settle()
+
+    await agent.begin("runAgent")
+    second.set()
+
+    question, *rest = shown(await agent.settle())
+    assert [part["source"]["value"] for part in question[1:]] == [len(data)] * 2
+    assert (rest, len(backend.writes)) == (["On it.", "cancel_order{}", "{}", "Seven six five."], 1)
+
+
+async def test_what_an_operator_let_run_meanwhile_is_shown_once_after_the_users_own_approval(agent, shop, sim):
+    sim.script(Reply("May I?", READ, REFUND, CLOSE), "Both done.")
+    interrupts = (await say(agent, "Leave"))["last"]["outcome"]["interrupts"]
+    expect(await shop.post(f"/approvals/{interrupts[1]['id']}", {"approve": True}), 200)
+
+    held = await agent.do("runAgent", {"resume": [answer(it, approved=True) for it in interrupts]})
+
+    calls = ["get_order{}", 'refund{"order_id":"1"}', "close_account{}"]
+    assert shown(held) == ["Leave", "May I?", *calls, "{}", "{}", "{}", "Both done."]
+
+
+async def test_regenerating_takes_away_an_answer_that_the_page_still_holds(agent, sim):
+    sim.script("Hello.", "Hi there.")
+    await say(agent, "Hi")
+    assert shown(await agent.do("runAgent", {"forwardedProps": {"regenerate": True}})) == ["Hi", "Hi there."]
+
+
+async def test_taking_text_back_after_an_approval_keeps_what_came_before_it(agent, sim):
+    sim.script(Reply("May I?", REFUND, CANCEL), breaking_off(go_on := asyncio.Event()), "Done.")
+    asked = await say(agent, "Refund")
+    await agent.begin("runAgent", {"resume": [answer(*asked["last"]["outcome"]["interrupts"], approved=True)]})
+    await agent.until("One two")
+    go_on.set()
+    lines = shown(await agent.settle())
+    assert sorted(lines) == sorted(
+        ["Refund", "May I?", 'refund{"order_id":"1"}', "cancel_order{}", "{}", "{}", "Done."]
+    )

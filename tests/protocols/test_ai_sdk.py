@@ -8,7 +8,7 @@ import pytest
 from tests.harness.backend import held_until, respond
 from tests.harness.client import expect, problem
 from tests.protocols.samples import CANCEL, CHAT, CLOSE, LONG, PNG, PNG_URL, READ, REFUND, breaking_off
-from tests.simulator import Fail, Reply
+from tests.simulator import Call, Fail, Reply
 
 
 @pytest.fixture(params=["ai6", "ai7"])
@@ -269,3 +269,63 @@ async def test_a_result_with_a_key_that_the_clients_parser_forbids_is_shown_as_t
     assert (held["error"], shown(held)) == (None, ["get_order:output-available", "Found."])
     output = tools(held)[0]["output"]
     assert (output["id"], json.loads(output["notes"][0])) == (1, odd)
+
+
+async def test_what_an_operator_let_run_meanwhile_is_shown_after_the_users_own_approval(chat, shop, sim):
+    sim.script(Reply("May I?", READ, REFUND, CLOSE), "Both done.")
+    held = await chat.do("sendMessage", {"text": "Leave"})
+    expect(await shop.post(f"/approvals/{held['messages'][-1]['parts'][-1]['data']['id']}", {"approve": True}), 200)
+
+    held = await chat.do("addToolApprovalResponse", {"id": tools(held)[1]["approval"]["id"], "approved": True})
+
+    read, refund, close = (f"{name}:output-available" for name in ("get_order", "refund", "close_account"))
+    assert shown(held) == ["May I?", read, refund, "data-approval", close, "Both done."]
+    assert [part["data"] for part in held["messages"][-1]["parts"] if "data" in part] == [{"status": "closed"}]
+
+
+@pytest.mark.parametrize("instead", [["Right."], [READ, "Right."]], ids=["text", "call"])
+async def test_text_that_broke_off_while_the_page_was_away_is_marked(chat, shop, network, sim, instead):
+    sim.script(breaking_off(go_on := asyncio.Event()), *instead)
+    await chat.begin("sendMessage", {"text": "Hi"})
+    await chat.until("One two")
+    network.cut()
+    await chat.settle()
+    go_on.set()
+    await shop.settled(CHAT)
+
+    parts = shown(await chat.do("sendMessage"))
+
+    assert (parts[1], parts[-1], len(parts)) == ("data-discarded", "Right.", 2 + len(instead))
+    assert shown(await chat.do("sendMessage")) == parts
+
+
+async def test_fetching_the_rest_does_not_mark_a_repaired_answer_as_discarded(chat, shop, sim):
+    await shop.put_agent(output_schema={"type": "object", "properties": {"ok": {"type": "boolean"}}})
+    sim.script("Yes!", '{"ok": true}')
+    await chat.do("sendMessage", {"text": "Hi"})
+    assert shown(await chat.do("sendMessage"))[-2:] == ["data-discarded", '{"ok": true}']
+
+
+async def test_an_approval_shows_every_digit_of_a_long_number(chat, shop, sim):
+    await shop.put_tool("pay", "POST", "/pay", {"account": {"type": "integer"}, "cents": {"type": "integer"}})
+    sim.script(Call("pay", {"account": 2**53 + 1, "cents": 5}))
+    assert tools(await chat.do("sendMessage", {"text": "Pay"}))[0]["input"] == {"account": str(2**53 + 1), "cents": 5}
+
+
+async def test_an_approval_that_came_too_late_leaves_messages_that_the_sdk_accepts(chat, shop, sim, backend):
+    sim.script(REFUND)
+    [asked] = tools(await chat.do("sendMessage", {"text": "Refund"}))
+    await shop.post("/conversations/c/cancel")
+
+    held = await chat.do("addToolApprovalResponse", {"id": asked["approval"]["id"], "approved": True})
+
+    assert (shown(held), held["posts"], backend.writes) == (["refund:output-error"], 2, [])
+    assert (await chat.do("validate"))["thrown"] is None
+
+
+async def test_an_edit_that_gives_the_first_message_a_new_id_rewinds(page, shop, sim):
+    await page.open("ai7", shop.url, shop)
+    sim.script("Hello.", "Good day.")
+    await page.do("sendMessage", user("Hi"))
+    await page.do("sendMessage", user("Good day", "u2") | {"messageId": "u1"})
+    assert sim.requests[-1].user_texts == ["Good day"]

@@ -1,5 +1,6 @@
 """What an AG-UI client posts."""
 
+from itertools import takewhile
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -8,16 +9,17 @@ from app.core.definitions.base import parse
 from app.core.errors import Invalid
 from app.core.jsontext import JsonObject
 from app.core.requests import NamedDecision
-from app.protocols.reading import NULL, Messages, Parts, Reader, attachment, chat_request
+from app.protocols.reading import NULL, Messages, Part, Parts, Reader, attachment, chat_request, text_of
 from app.protocols.threads import Message, Submission
 
 
-class RunMessage(Struct, gc=False):
+class RunMessage(Struct, rename="camel", gc=False):
     id: str
     role: str
     content: Annotated[Raw, Meta(description="Text, or a list of text, image and document parts.")] = field(
         default_factory=lambda: NULL
     )
+    tool_call_id: str | None = None
 
 
 class ResumeEntry(Struct, rename="camel"):
@@ -42,9 +44,7 @@ class _Source(Struct, rename="camel"):
     mime_type: str | None = None
 
 
-class _Part(Struct, rename="camel"):
-    type: str
-    text: str = ""
+class _Part(Part, rename="camel"):
     source: _Source | None = None
     mime_type: str | None = None
     data: str | None = None
@@ -65,19 +65,18 @@ def verbatim_messages(body: bytes) -> list[Raw]:
     return _read_verbatim(body).messages
 
 
-def turn_of(message_id: str) -> str:
-    """The messages of an answer are named after its turn."""
-    return message_id.partition("-")[0]
+def answer_so_far(body: RunAgentInput) -> list[RunMessage]:
+    """What the gateway has sent since the user's last message, newest first. Each id starts with that of its turn."""
+    return [it for it in takewhile(lambda it: it.role != "user", reversed(body.messages)) if it.id.startswith("turn_")]
 
 
 def submission_of(body: RunAgentInput, agent: str | None) -> Submission:
     messages, props = body.messages, body.forwarded_props if isinstance(body.forwarded_props, dict) else {}
     index = next((n for n in reversed(range(len(messages))) if messages[n].role == "user"), -1)
     regenerate = True if props.get("regenerate") is True else None
-    answers = (turn_of(it.id) for it in reversed(messages[index + 1 :]) if it.id.startswith("turn_") and not regenerate)
+    answering = answer[0].id.partition("-")[0] if (answer := answer_so_far(body)) and not regenerate else None
     message = None if index < 0 else _message(messages[index], messages[:index], body, agent or props.get("agent"))
-    decisions = [_decision(entry) for entry in body.resume or ()]
-    return Submission(body.thread_id, message, next(answers, None), decisions, regenerate)
+    return Submission(body.thread_id, message, answering, [_decision(it) for it in body.resume or ()], regenerate)
 
 
 def _message(last: RunMessage, before: list[RunMessage], body: RunAgentInput, agent: object) -> Message:
@@ -85,18 +84,12 @@ def _message(last: RunMessage, before: list[RunMessage], body: RunAgentInput, ag
     files = [_file(part) for part in content if part.type != "text"] if isinstance(content, list) else []
     return Message(
         last.id,
-        chat_request(_text(content), files, conversation_id=body.thread_id, agent=agent, stream=True),
+        chat_request(text_of(content), files, conversation_id=body.thread_id, agent=agent, stream=True),
         lambda: (it.id for it in reversed(before) if it.role == "user"),
         lambda: (
-            (it.role, _text(_read_content(it.content))) for it in reversed(before) if it.role in ("user", "assistant")
+            (it.role, text_of(_read_content(it.content))) for it in reversed(before) if it.role in ("user", "assistant")
         ),
     )
-
-
-def _text(content: str | list[_Part] | None) -> str:
-    if isinstance(content, list):
-        return "\n\n".join([part.text for part in content if part.type == "text"])
-    return content or ""
 
 
 def _file(part: _Part) -> JsonObject:

@@ -1,16 +1,18 @@
 """A turn, or the part of it that follows an approval, as one AG-UI run."""
 
-from copy import deepcopy
-
 from msgspec import Raw
 
 from app.agent.events import Batch
 from app.agent.turn import Turn
 from app.core.entries import ModelAsked
+from app.core.ids import random_id
 from app.core.jsontext import JsonObject, dumps
 from app.core.views import ApprovalView, ToolFinishedEvent, TurnEndedEvent
-from app.protocols.ag_ui.request import RunAgentInput, turn_of, verbatim_messages
+from app.protocols.ag_ui.request import RunAgentInput, answer_so_far, verbatim_messages
 from app.protocols.writing import frames, step_of, summary
+
+_MAX_SNAPSHOT_BYTES = 8 * 2**20
+"""The client fails the run at an event of 10 MiB."""
 
 _DECISION = {
     "type": "object",
@@ -25,9 +27,11 @@ class RunStream:
         self._body = body
         self._already_seen = already_seen
         self._events: list[JsonObject] = []
-        self._messages: dict[str, JsonObject] = {}
-        """Those of this run, for a snapshot."""
+        self._messages: dict[int | str, JsonObject] = {}
+        """Those of this run, for a snapshot: an answer for each step, and a result for each call."""
+        self._taken_back: set[str] = set()
         self._calls: set[str] = set()
+        self._results: set[str] = set()
         self._text_id: str | None = None
         self._text_step = 0
         self._deltas: list[str] = []
@@ -42,8 +46,8 @@ class RunStream:
             if event["type"] == "turn.started":
                 self._start(turn)
             elif event["type"] == "step.reset":
-                self._messages.pop(f"{turn.id}-{event['step']}", None)
-                self._snapshot(turn)
+                if discarded := self._messages.pop(event["step"], None):
+                    self._take_back([discarded["id"]])
             elif event["type"] == "tool.started":
                 self._add_call(turn, event["id"], event["name"], event.get("arguments", {}))
             elif event["type"] == "tool.finished":
@@ -56,58 +60,69 @@ class RunStream:
 
     def _start(self, turn: Turn) -> None:
         self._events.append({"type": "RUN_STARTED", "threadId": self._run.thread_id, "runId": self._run.run_id})
+        answer = answer_so_far(self._run)
         if self._already_seen:
-            self._calls = {
-                id_ for id_, state in turn.calls.items() if state.approval in turn.entries[: self._already_seen]
-            }
-        elif self._run.messages and self._run.messages[-1].role != "user":
-            self._snapshot(turn)
+            resumed = {entry.interrupt_id for entry in self._run.resume or ()}
+            asked = {id_ for id_, it in turn.calls.items() if it.approval and it.approval.approval_id in resumed}
+            self._results = {message.tool_call_id for message in answer if message.tool_call_id}
+            self._calls = asked | self._results
+        elif answer:
+            self._take_back([message.id for message in answer])
 
-    def _snapshot(self, turn: Turn) -> None:
-        """The one way to take something back. A replay also takes back all that the client had of this answer."""
+    def _take_back(self, message_ids: list[str]) -> None:
+        """A snapshot removes what it leaves out, and so must repeat all the rest, files included.
+
+        Where that is too much, each message is replaced by an activity, which no client shows unasked or sends back.
+        """
+        self._taken_back.update(message_ids)
+        ours = [Raw(dumps(message)) for message in self._messages.values()]
+        if len(self._body) + sum(map(len, ours)) > _MAX_SNAPSHOT_BYTES:
+            hide = {"type": "ACTIVITY_SNAPSHOT", "activityType": "toolgate.discarded", "content": {}, "replace": True}
+            self._events += [{**hide, "messageId": id_} for id_ in message_ids]
+            return
         theirs = zip(self._run.messages, verbatim_messages(self._body), strict=True)
-        kept = [raw for message, raw in theirs if self._already_seen or turn_of(message.id) != turn.id]
         # A client's JSON may be spread over lines, which would end the frame. Inside strings, line breaks are escaped.
-        lines = [Raw(bytes(raw).translate(None, b"\r\n")) for raw in kept]
-        self._events.append(
-            {"type": "MESSAGES_SNAPSHOT", "messages": [*lines, *deepcopy(list(self._messages.values()))]}
-        )
+        kept = [Raw(bytes(raw).translate(None, b"\r\n")) for it, raw in theirs if it.id not in self._taken_back]
+        self._events.append({"type": "MESSAGES_SNAPSHOT", "messages": kept + ours})
+
+    def _message(self, turn: Turn, key: int | str, role: str) -> JsonObject:
+        """Its id is random, since one that an activity has taken cannot be used again."""
+        return self._messages.setdefault(key, {"id": f"{turn.id}-{random_id(6)}", "role": role})
 
     def _add_text(self, turn: Turn, step: int, delta: str) -> None:
         if self._text_id is None or step != self._text_step:
             self._close_text()
-            self._text_id, self._text_step = f"{turn.id}-{step}", step
+            self._text_id, self._text_step = self._message(turn, step, "assistant")["id"], step
             self._events.append({"type": "TEXT_MESSAGE_START", "messageId": self._text_id, "role": "assistant"})
         self._deltas.append(delta)
         self._events.append({"type": "TEXT_MESSAGE_CONTENT", "messageId": self._text_id, "delta": delta})
 
     def _close_text(self) -> None:
         if self._text_id:
-            self._answer(self._text_id)["content"] = "".join(self._deltas)
+            self._messages[self._text_step]["content"] = "".join(self._deltas)
             self._events.append({"type": "TEXT_MESSAGE_END", "messageId": self._text_id})
             self._text_id, self._deltas = None, []
-
-    def _answer(self, message_id: str) -> JsonObject:
-        return self._messages.setdefault(message_id, {"id": message_id, "role": "assistant"})
 
     def _add_call(self, turn: Turn, call_id: str, name: str, arguments: JsonObject) -> None:
         if call_id in self._calls:
             return
         self._calls.add(call_id)
-        parent, text = f"{turn.id}-{step_of(turn, call_id)}", dumps(arguments).decode()
+        parent, text = self._message(turn, step_of(turn, call_id), "assistant"), dumps(arguments).decode()
         call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
-        self._answer(parent).setdefault("toolCalls", []).append(call)
+        parent.setdefault("toolCalls", []).append(call)
         self._events += [
-            {"type": "TOOL_CALL_START", "toolCallId": call_id, "toolCallName": name, "parentMessageId": parent},
+            {"type": "TOOL_CALL_START", "toolCallId": call_id, "toolCallName": name, "parentMessageId": parent["id"]},
             {"type": "TOOL_CALL_ARGS", "toolCallId": call_id, "delta": text},
             {"type": "TOOL_CALL_END", "toolCallId": call_id},
         ]
 
     def _finish_call(self, turn: Turn, call: ToolFinishedEvent) -> None:
-        message_id, hidden = f"{turn.id}-{call['id']}", {"error": call["error"]} if call["error"] else {}
-        result = {"role": "tool", "toolCallId": call["id"], "content": call.get("result") or dumps(hidden).decode()}
-        self._messages[message_id] = {"id": message_id, **result}
-        self._events.append({"type": "TOOL_CALL_RESULT", "messageId": message_id, **result})
+        if call["id"] in self._results:
+            return
+        message, hidden = self._message(turn, call["id"], "tool"), {"error": call["error"]} if call["error"] else {}
+        result = {"toolCallId": call["id"], "content": call.get("result") or dumps(hidden).decode()}
+        message.update(result)
+        self._events.append({"type": "TOOL_CALL_RESULT", "messageId": message["id"], "role": "tool", **result})
 
     def _end(self, turn: Turn, view: TurnEndedEvent) -> None:
         self._events.append({"type": "CUSTOM", "name": "toolgate.turn", "value": summary(view)})

@@ -7,7 +7,7 @@ from msgspec import Meta, Raw, Struct
 
 from app.core.definitions.base import parse
 from app.core.requests import NamedDecision
-from app.protocols.reading import Messages, Parts, Reader, attachment, chat_request
+from app.protocols.reading import Messages, Part, Parts, Reader, attachment, chat_request, text_of
 from app.protocols.threads import Message, Submission
 
 
@@ -34,10 +34,8 @@ class _Approval(Struct):
     reason: str | None = None
 
 
-class _Part(Struct, rename="camel"):
-    type: str
+class _Part(Part, rename="camel"):
     id: str | None = None
-    text: str = ""
     url: str = ""
     filename: str | None = None
     tool_call_id: str | None = None
@@ -50,8 +48,10 @@ class Shown:
     """What the client has of the answer already. It decides only which chunks are left out."""
 
     texts: list[str] = field(default_factory=list)
+    """Those that are not marked as discarded."""
     calls: dict[str, str] = field(default_factory=dict)
     """The state of each tool part."""
+    refused: set[str | None] = field(default_factory=set)
     waits: set[str | None] = field(default_factory=set)
     """The calls that are shown as waiting for an operator."""
 
@@ -73,12 +73,26 @@ def submission_of(body: UiChatRequest) -> tuple[Submission, Shown]:
         if part.state == "approval-responded" and (approval := part.approval)
     ]
     shown = Shown(
-        [part.text for part in parts if part.type == "text" and part.text],
+        _standing_texts(parts),
         {part.tool_call_id: part.state for part in parts if part.tool_call_id},
+        {part.tool_call_id for part in parts if part.approval and part.approval.approved is False},
         {part.id for part in parts if part.type == "data-approval"},
     )
     message = _last_of_user(messages, body.id, body.agent)
-    return Submission(body.id, message, answer.id if answer else None, decisions, regenerate), shown
+    return Submission(body.id, message, answer.id if answer else None, decisions, regenerate, body.message_id), shown
+
+
+def _standing_texts(parts: list[_Part]) -> list[str]:
+    texts: list[str] = []
+    settled = 0
+    for part in parts:
+        if part.type == "text":
+            texts.append(part.text)
+        elif part.type == "data-discarded":
+            del texts[settled:]
+        elif part.type != "step-start":
+            settled = len(texts)
+    return list(filter(None, texts))
 
 
 def _last_of_user(messages: list[UiMessage], conversation_id: str, agent: str | None) -> Message | None:
@@ -89,11 +103,7 @@ def _last_of_user(messages: list[UiMessage], conversation_id: str, agent: str | 
     files = [attachment(part.url, part.filename) for part in parts if part.type == "file"]
     return Message(
         messages[index].id,
-        chat_request(_text(parts), files, conversation_id=conversation_id, agent=agent, stream=True),
+        chat_request(text_of(parts), files, conversation_id=conversation_id, agent=agent, stream=True),
         lambda: (it.id for it in reversed(before) if it.role == "user"),
-        lambda: ((it.role, _text(_read_parts(it.parts))) for it in reversed(before)),
+        lambda: ((it.role, text_of(_read_parts(it.parts))) for it in reversed(before)),
     )
-
-
-def _text(parts: list[_Part]) -> str:
-    return "\n\n".join([part.text for part in parts if part.type == "text"])

@@ -1,5 +1,6 @@
 """A turn as one assistant message, in the chunks that versions 6 and 7 have in common."""
 
+import re
 from typing import Any
 
 from app.agent.events import Batch
@@ -21,17 +22,20 @@ _FINISH_REASONS = {
 }
 # Without `providerExecuted`, the page would take the call as its own to run.
 _OURS = {"providerExecuted": True, "dynamic": True}
+_MAY_NOT_PARSE = re.compile(rb'"(?:__proto__|prototype)":|[:,\[]-?[0-9]{16}')
 
 
 class UiStream:
     def __init__(self, shown: Shown, *, replays: bool = True, reset_steps: bool = False) -> None:
         self._texts_shown = shown.texts if replays else []
         self._calls = shown.calls
+        self._refused = shown.refused
         self._waits = shown.waits
         self._reset_steps = reset_steps
         self._chunks: list[JsonObject] = []
         self._step: int | None = None
         self._text_id: str | None = None
+        self._step_shown_before: int | None = None
         self._has_ended = False
 
     def encode(self, batch: Batch, turn: Turn) -> bytes:
@@ -50,9 +54,10 @@ class UiStream:
             elif event["type"] == "approval.requested":
                 self._ask(turn, event)
             else:
+                self._discard_unconfirmed(turn.steps + 1)
                 self._end(event)
         encoded = frames(self._chunks)
-        if b'"__proto__":' in encoded or b'"prototype":' in encoded:
+        if _MAY_NOT_PARSE.search(encoded):
             encoded = frames(map(_parsable, self._chunks))
         return encoded + DONE if self._has_ended else encoded
 
@@ -68,7 +73,7 @@ class UiStream:
             self._step = step
 
     def _add_text(self, step: int, delta: str) -> None:
-        if self._texts_shown and not (delta := self._unshown(delta)):
+        if self._texts_shown and not (delta := self._unshown(step, delta)):
             return
         if self._text_id is None or step != self._step:
             self._enter(step)
@@ -76,19 +81,23 @@ class UiStream:
             self._chunks.append({"type": "text-start", "id": self._text_id})
         self._chunks.append({"type": "text-delta", "id": self._text_id, "delta": delta})
 
-    def _unshown(self, text: str) -> str:
+    def _unshown(self, step: int, text: str) -> str:
         """A replay gives each step's text in one piece, which the client may have in several parts."""
         texts = self._texts_shown
-        if (first := next((n for n, shown in enumerate(texts) if text.startswith(shown)), None)) is None:
-            texts.clear()
-            return text
-        del texts[:first]
+        if not text.startswith(texts[0]):
+            self._discard_unconfirmed(step)
         while texts and text.startswith(texts[0]):
-            text = text.removeprefix(texts.pop(0))
+            text, self._step_shown_before = text.removeprefix(texts.pop(0)), step
         return text
 
+    def _discard_unconfirmed(self, step: int) -> None:
+        """Text that the replay has got past without repeating is of a reply that broke off while the page was away."""
+        if self._texts_shown:
+            self._discard(step)
+
     def _discard(self, step: int) -> None:
-        if self._reset_steps and step == self._step:
+        self._texts_shown.clear()
+        if self._reset_steps and step == self._step != self._step_shown_before:
             self._chunks.append({"type": "reset-step"})
             self._text_id = None
         else:
@@ -99,7 +108,8 @@ class UiStream:
     def _add_call(self, turn: Turn, call_id: str, name: str, arguments: JsonObject) -> None:
         if call_id not in self._calls:
             self._calls[call_id] = "input-available"
-            self._enter(step_of(turn, call_id))
+            self._discard_unconfirmed(step := step_of(turn, call_id))
+            self._enter(step)
             chunk = {"type": "tool-input-available", "toolCallId": call_id, "toolName": name, "input": arguments}
             self._chunks.append(chunk | _OURS)
 
@@ -110,7 +120,7 @@ class UiStream:
             self._chunks.append({"type": "data-approval", "id": call_id, "data": {"status": "closed"}})
         if state.startswith("output"):
             return
-        if call["error"] == "denied" and state == "approval-responded":
+        if call["error"] == "denied" and call_id in self._refused:
             self._chunks.append({"type": "tool-output-denied", "toolCallId": call_id})
         elif call["error"]:
             self._chunks.append(
@@ -123,6 +133,7 @@ class UiStream:
     def _ask(self, turn: Turn, approval: ApprovalRequestedEvent) -> None:
         call_id = approval["call_id"]
         if approval["approver"] == "operator":
+            self._discard_unconfirmed(step_of(turn, call_id))
             # An open tool part would keep the page from sending the user's own decisions.
             data = {key: value for key, value in approval.items() if key != "type"}
             self._chunks.append({"type": "data-approval", "id": call_id, "data": data | {"status": "pending"}})
@@ -148,7 +159,9 @@ class UiStream:
 
 
 def _parsable(value: Any, depth: int = 0) -> Any:
-    """The client ends the stream at an object with `__proto__` or `constructor.prototype`, so that goes as text."""
+    """As text, whatever the client would round, or end the stream at: `__proto__` and `constructor.prototype`."""
+    if isinstance(value, int) and abs(value) >= 2**53:
+        return str(value)
     if not isinstance(value, dict | list):
         return value
     if depth > MAX_DEPTH:

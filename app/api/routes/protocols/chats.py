@@ -70,9 +70,11 @@ async def carry_out(
         match plan(conversation, time.time()):
             case Join(turn):
                 return gateway.turns.following(journal_name(principal.caller, conversation_id), turn)
-            case Decide(decisions):
+            case Decide(decisions, already_seen):
                 body = Decisions(decisions=decisions, stream=True)
-                return await gateway.approvals.decide_as_user(principal, conversation_id, body)
+                following = await gateway.approvals.decide_as_user(principal, conversation_id, body)
+                following.already_seen = min(following.already_seen, already_seen)
+                return following
             case Start() as start:
                 try:
                     return await _start(request, principal, start, is_new=not conversation.turns)
