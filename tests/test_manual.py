@@ -13,6 +13,7 @@ from tests.harness.client import expect
 from tests.harness.gateway import TOOLGATE
 
 ROOT = Path(__file__).parents[1]
+CLIENTS = ROOT / "tests" / "protocols"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -85,6 +86,29 @@ async def test_the_operators_commands_run(shop, environment, tmp_path):
 async def test_the_python_example_gets_its_answer(demo_variables, tmp_path):
     (program,) = blocks("protocols.md", "python")
     assert "has shipped" in await run([sys.executable, "-c", program], demo_variables, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("page", "marker", "then", "said"),
+    [
+        ("frontends.md", "fetch(", "", "has shipped"),
+        ("protocols.md", "agent.runAgent(", "show(agent.messages.at(-1).content);", "is cancelled"),
+        ("protocols.md", "useChat(", (CLIENTS / "cancel_with_hook.mjs").read_text(), "is cancelled"),
+    ],
+    ids=["fetch", "AG-UI", "useChat"],
+)
+async def test_the_javascript_examples_get_their_answers(start_demo, page, marker, then, said):
+    demo, server = await start_demo()
+    token = expect(await server.post("/tokens", {}), 201)["token"]
+    given = f"""const TOOLGATE_URL = "{demo.url}", token = "{token}", conversationId = "help-1";
+        const show = console.log, confirm = () => true;"""
+    program = "\n".join([given, *(block for block in blocks(page, "js") if marker in block), then])
+    assert said in await run(["node", "--input-type=module", "--eval", program], {}, CLIENTS)
+
+
+def test_no_script_example_is_left_out():
+    found = {page.name: len(blocks(page, "(?:js|ts|jsx|tsx)")) for page in PAGES}
+    assert {name: count for name, count in found.items() if count} == {"frontends.md": 1, "protocols.md": 3}
 
 
 async def test_the_references_definitions_are_accepted(gateway, backend):
