@@ -87,3 +87,11 @@ def test_an_env_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         file.write_text(text, encoding="utf-16")
         with pytest.raises(StartupError, match="not UTF-8"):
             load_settings(file)
+
+
+@pytest.mark.parametrize("slip", [": redis://:hunter2@h", ":redis://:hunter2@h", '="redis://:hunter2@h', " redis://h"])
+def test_a_setting_that_cannot_be_read_is_not_skipped(tmp_path, slip):
+    (file := tmp_path / ".env").write_text(f"source other.env\nTOOLGATE_MODEL\n\nTOOLGATE_REDIS_URL{slip}\n")
+    with mock.patch.dict(os.environ, clear=True), pytest.raises(StartupError, match="line 4: must have") as stopped:
+        load_settings(file)
+    assert "hunter2" not in str(stopped.value)

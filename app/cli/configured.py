@@ -25,10 +25,9 @@ _TRIES_FOR_THE_STORE = 10
 
 def configured_app(settings: Settings, path: Path | None) -> FastAPI:
     """The file's definitions are published before the application takes a request."""
-    variables = read_variables()
-    if not (named := path or variables.get("TOOLGATE_CONFIG")):
+    if not (named := path or settings.config):
         return create_app(settings)
-    config = load_config(Path(named), variables)
+    config = load_config(named, read_variables())
     app = create_app(_with_default_model(settings, config), config.endpoints)
     open_services = app.router.lifespan_context
 

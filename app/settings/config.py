@@ -5,10 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 from pydantic import Field
 
 from app.core.definitions.backend import MASK
@@ -20,6 +22,7 @@ from app.core.jsontext import JsonObject
 
 MAX_FILE_BYTES = 32 * 2**20
 
+_OURS = re.compile(r"(export\s+)?(TOOLGATE|ANTHROPIC|OPENAI|OTEL)_", re.IGNORECASE)
 _REFERENCE = re.compile(r"\$\$\{|\$\{(?:(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\})?", re.ASCII)
 _UNQUOTED_IN_BRACES = re.compile(rb"(?<!\$)[{\[][^\n\"'{\[]*\$\{")
 
@@ -51,10 +54,22 @@ class Config:
 
 
 def read_variables() -> dict[str, str]:
-    """The environment, over `.env`. As for settings, an empty variable is not set."""
-    with naming_file(".env"):
-        in_file = dotenv_values(".env", encoding="utf-8-sig")
-    return {name: value for name, value in [*in_file.items(), *os.environ.items()] if value}
+    """The environment, over `.env`. As for settings, an empty variable is not set, and our own names have no case."""
+    given = [*read_env_file(Path(".env")).items(), *os.environ.items()]
+    own = [(name.upper(), value) for name, value in given if _OURS.match(name)]
+    return {name: value for name, value in given + own if value}
+
+
+def read_env_file(path: Path) -> dict[str, str | None]:
+    """python-dotenv skips a line that it cannot read. A skipped Redis URL would quietly mean another store."""
+    with naming_file(path):
+        text = path.read_text("utf-8-sig") if path.exists() and not path.is_dir() else ""
+        for line in parse_stream(StringIO(text)):
+            statement = line.original.string.lstrip()
+            if line.value is None and _OURS.match(statement) and not statement.strip().isidentifier():
+                number = line.original.line + line.original.string.removesuffix(statement).count("\n")
+                raise Invalid(f"line {number}", "must have the form NAME=value, with any quotes closed")
+    return dotenv_values(stream=StringIO(text))
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from cryptography.fernet import Fernet
-from dotenv import dotenv_values
 from platformdirs import user_data_path
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -17,6 +16,7 @@ from app.core.definitions.agent import DEFAULT_AGENT, ModelName
 from app.core.definitions.backend import HeaderSecret, Url
 from app.core.definitions.base import Name, describe
 from app.core.errors import StartupError
+from app.settings.config import read_env_file
 
 PREFIX = "TOOLGATE_"
 _OPENAI_ACCOUNT = ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID")
@@ -153,13 +153,11 @@ class Settings(BaseSettings):
 
 
 def load_settings(env_file: Path | None = Path(".env"), **overrides: Any) -> Settings:
+    in_file = read_env_file(env_file) if env_file else {}
+    _refuse_misspellings([*os.environ, *in_file])
+    _pass_to_libraries(in_file)
     try:
-        in_file = dotenv_values(env_file, encoding="utf-8-sig") if env_file else {}
-        _refuse_misspellings([*os.environ, *in_file])
-        _pass_to_libraries(in_file)
         return Settings(_env_file=env_file, **overrides)
-    except UnicodeDecodeError:
-        raise StartupError(f"{env_file} is not UTF-8. Save it again in that encoding.") from None
     except ValidationError as error:
         field, reason = describe(error.errors(include_input=False)[0])
         variable = field if field.isupper() else PREFIX + field.partition(".")[0].upper()
