@@ -133,7 +133,8 @@ class Draft:
     def _check_guarded_by(self, name: str) -> None:
         for guarded in sorted(self.history.tools_checked_by.get(name, ())):
             if (tool := self.get("tool", guarded)) and (reason := self._broken_link(tool)):
-                raise Conflict(f"`{guarded}` has this tool as its `check_with`, which {reason}.", code="in_use")
+                need = f", which {reason}" if self.get("tool", name) else ". Change or delete that one first"
+                raise Conflict(f"`{guarded}` has this tool as its `check_with`{need}.", code="in_use")
 
     def _check_tools_of(self, name: str, backend: Version | None) -> None:
         """A backend's tools keep it from being deleted, and from becoming another kind."""

@@ -91,7 +91,9 @@ class Client:
         """Bytes go as they are, and any other body as JSON. Parameters that are None or false are left out."""
         sent = httpx2.Headers(headers, encoding="utf-8")
         if not isinstance(body, bytes | None):
-            body, sent["Content-Type"] = json.dumps(body, separators=(",", ":")).encode(), "application/json"
+            # Escaped, other scripts than Latin would take up to three times as much of the gateway's limit.
+            body = json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode(errors="backslashreplace")
+            sent["Content-Type"] = "application/json"
         params = {name: value for name, value in (query or {}).items() if value is not None and value is not False}
         try:
             with self._http.stream(method, path, content=body, params=params, headers=sent) as response:

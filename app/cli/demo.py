@@ -42,7 +42,7 @@ def demo_backends(
     ] = None,
     wait: Annotated[float, typer.Option(min=0, help="How many seconds to wait for the gateway.")] = 60,
 ) -> None:
-    """Serve the sample shop, CRM and scripted model, and register the shop and CRM at a running gateway."""
+    """Add the demo to a running gateway. It serves the sample shop, CRM and scripted model until it is stopped."""
     from secrets import token_urlsafe
 
     from app.cli.process import run_until_stopped

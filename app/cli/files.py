@@ -23,7 +23,7 @@ def apply(
         bool, typer.Option("--prune", help="Delete the unlisted tools of the backends that the file lists.")
     ] = False,
 ) -> None:
-    """Publish a file's definitions as one release, and show the diff."""
+    """Publish a file's definitions as one release. It shows the diff."""
     from app.cli.changes import print_published
     from app.cli.client import Refused
     from app.settings.config import load_config
@@ -33,7 +33,8 @@ def apply(
     try:
         applied = remote.api.call("POST", "/registry/apply", config.bundle, dry_run=dry_run, stage=stage, prune=prune)
     except Refused as refused:
-        raise CommandFailed(f"{file}: {refused}") if refused.status in (409, 413, 422) else refused from None
+        advice = " That is its size as JSON. Split it, and apply the parts." * (refused.status == 413)
+        raise CommandFailed(f"{file}: {refused}{advice}") if refused.status in (409, 413, 422) else refused from None
     warn(applied["warnings"])
     remote.show(applied, partial(print_published, dry_run=dry_run, stage=stage))
 

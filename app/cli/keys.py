@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.output import say, table
+from app.cli.output import CommandFailed, say, table
 from app.cli.remote import Remote, connected, segment
 
 commands = typer.Typer(name="keys", help="Create, list and revoke API keys.", no_args_is_help=True)
@@ -54,5 +54,7 @@ def _row(key: dict[str, Any]) -> tuple[str, ...]:
 @connected
 def revoke(remote: Remote, key_id: Annotated[str, typer.Argument(help="The id that `keys list` shows.")]) -> None:
     """Revoke a key on every replica."""
+    if not key_id.startswith("key_"):
+        raise CommandFailed("A key is revoked by its id, which starts with key_. `toolgate keys list` shows it.")
     remote.api.call("DELETE", f"/keys/{segment(key_id)}")
     remote.show({"revoked": key_id}, lambda _: say(f"Revoked {key_id}."))

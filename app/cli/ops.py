@@ -19,7 +19,7 @@ commands = typer.Typer(name="ops", help="Back up, restore, erase a user and rota
 
 
 @commands.command()
-def backup(file: Path) -> None:
+def backup(file: Annotated[Path, typer.Argument(help="Where to write the backup.")]) -> None:
     """Copy the store that the settings name into a file. The gateway may be running."""
     from app.cli.stores import back_up
 
@@ -30,7 +30,7 @@ def backup(file: Path) -> None:
 
 @commands.command()
 def restore(
-    file: Path,
+    file: Annotated[Path, typer.Argument(help="What `ops backup` wrote.")],
     keep_approvals: Annotated[
         bool,
         typer.Option(
@@ -47,7 +47,7 @@ def restore(
 
 @commands.command("move-to-redis")
 def move_to_redis() -> None:
-    """Move the embedded store into the empty Redis at TOOLGATE_REDIS_URL. Stop the gateway first."""
+    """Move the embedded store into an empty Redis. TOOLGATE_REDIS_URL names it. Stop the gateway first."""
     from app.cli.stores import move_to_redis
 
     _report(*_on_store("TOOLGATE_DATA_DIR", move_to_redis))
@@ -90,7 +90,7 @@ def _unreadable(backend: str) -> str:
 @commands.command("rotate-key")
 @connected
 def rotate_key(remote: Remote) -> None:
-    """Encrypt every backend secret with the first key in the gateway's TOOLGATE_ENCRYPTION_KEY."""
+    """Re-encrypt every backend secret. It uses the first key in the gateway's TOOLGATE_ENCRYPTION_KEY."""
 
     def explain(answer: dict[str, Any]) -> None:
         say(f"Re-encrypted {counted(answer['reencrypted'], 'secret')}; {answer['already_current']:,} needed nothing.")
@@ -108,10 +108,10 @@ def rotate_key(remote: Remote) -> None:
 @connected
 def erase_user(
     remote: Remote,
-    user: str,
+    user: Annotated[str, typer.Argument(help="Their id, as in Toolgate-User or a token's `sub`.")],
     open_escalations: Annotated[bool, typer.Option("--open-escalations", help="Erase open escalations too.")] = False,
 ) -> None:
-    """Cancel a user's turns and erase their data, under every key name and issuer."""
+    """Cancel a user's turns and erase their data. It does so under every key name and issuer."""
 
     def explain(answer: dict[str, Any]) -> None:
         erased = (counted(count, kind.replace("_", " ")[:-1]) for kind, count in answer["erased"].items())

@@ -47,6 +47,11 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def none_for(backend: str | None, words: str) -> str:
+    """Names the backend that a list was narrowed to, since it may be misspelt."""
+    return f"{words} for {backend}." if backend else f"{words}."
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
     """Only the last column wraps, so that names and ids can be copied."""
     from rich.console import Console

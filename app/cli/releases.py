@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from app.cli.changes import print_changes, print_published
-from app.cli.output import CommandFailed, one_line, say, table
+from app.cli.output import CommandFailed, counted, none_for, one_line, say, table
 from app.cli.remote import DryRun, Remote, connected, segment
 
 commands = typer.Typer(name="releases", help="See the history, publish and roll back.", no_args_is_help=True)
@@ -24,13 +24,15 @@ def list_releases(
 ) -> None:
     """List releases, newest first."""
     found = remote.api.call("GET", "/releases", backend=backend, limit=limit)["items"]
-    headings = ["Number", "At (UTC)", "By", "Changes"]
-    remote.show(found, lambda _: table(headings, map(_row, found), empty="Nothing has been published."))
+    headings, empty = ["Number", "At (UTC)", "By", "Changes"], none_for(backend, "Nothing has been published")
+    remote.show(found, lambda _: table(headings, map(_row, found), empty=empty))
 
 
 def _row(release: dict[str, Any]) -> tuple[str, ...]:
     summary = release["summary"]
     counts = ", ".join(f"{summary[what]} {what}" for what in ("created", "replaced", "deleted") if summary[what])
+    if len(summary["changes"]) == 1:
+        counts = "{action} {kind} {name}".format(**summary["changes"][0])
     number, at = f"{release['number']}{' (live)' * release['current']}", release["at"][:16].replace("T", " ")
     return number, at, release["by"], f"{counts}. {release['note']}"
 
@@ -55,7 +57,15 @@ def _print_release(release: dict[str, Any]) -> None:
 def staged(remote: Remote, backend: OneBackend = None) -> None:
     """Show what is waiting to be published."""
     held = remote.api.call("GET", "/releases/staged", backend=backend)
-    remote.show(held, lambda _: print_changes(held["changes"]) if held["changes"] else say("Nothing is staged."))
+    remote.show(held, lambda _: _print_staged(held["changes"], backend))
+
+
+def _print_staged(changes: list[dict[str, Any]], backend: str | None, *, discarded: bool = False) -> None:
+    print_changes(changes)
+    if not changes:
+        say(none_for(backend, "Nothing is staged"))
+    elif discarded:
+        say(f"Discarded {counted(len(changes), 'staged change')}.")
 
 
 @commands.command()
@@ -68,9 +78,10 @@ def publish(remote: Remote, backend: OneBackend = None, note: Note = "") -> None
 @commands.command()
 @connected
 def discard(remote: Remote, backend: OneBackend = None) -> None:
-    """Drop what is staged."""
+    """Drop what is staged, and show what that was."""
+    held = remote.api.call("GET", "/releases/staged", backend=backend)
     remote.api.call("DELETE", "/releases/staged", backend=backend)
-    remote.show({"discarded": True}, lambda _: say("Discarded."))
+    remote.show(held, lambda _: _print_staged(held["changes"], backend, discarded=True))
 
 
 @commands.command()

@@ -19,7 +19,7 @@ def serve(
         Path | None, typer.Option(help="A file of endpoints, backends, tools and agents. Default: TOOLGATE_CONFIG.")
     ] = None,
 ) -> None:
-    """Run the gateway, with settings from the environment or .env."""
+    """Run the gateway. Its settings come from the environment or .env."""
     from app.cli.configured import configured_app
     from app.cli.process import run_until_stopped
     from app.server import listen, serving_gateway, url_of

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.output import CommandFailed, say, table
+from app.cli.output import CommandFailed, none_for, say, table
 from app.cli.remote import Remote, Stage, Staged, connected, segment
 from app.core.text import shortened
 
@@ -21,7 +21,7 @@ def list_tools(
     """List the published tools."""
     tools = [tool for tool in remote.api.items("/tools") if backend in (None, tool["backend"])]
     headings = ["Name", "Backend", "Effect", "Approval", "Description"]
-    remote.show(tools, lambda _: table(headings, map(_row, tools), empty="There are no tools."))
+    remote.show(tools, lambda _: table(headings, map(_row, tools), empty=none_for(backend, "There are no tools")))
 
 
 def _row(tool: dict[str, Any]) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from importlib.metadata import version
 
 from app.cli.client import is_loopback
 from app.server import listen, url_of
@@ -27,6 +28,10 @@ def test_help_loads_no_heavy_library():
     assert not {"httpx2", "pydantic", "rich", "fastapi", "yaml"} & set(loaded)
 
 
+async def test_the_version_is_printed(toolgate):
+    assert (await toolgate("--version")).out == f"toolgate {version('toolgate')}\n"
+
+
 async def test_the_key_comes_from_an_option_a_variable_or_the_data_directory(toolgate, write, tmp_path):
     await toolgate("keys", "list", "--key", ADMIN_KEY, TOOLGATE_KEY="wrong")
     await toolgate("keys", "list", TOOLGATE_KEY=None, TOOLGATE_ADMIN_KEY=ADMIN_KEY)
@@ -36,6 +41,8 @@ async def test_the_key_comes_from_an_option_a_variable_or_the_data_directory(too
     write("admin.key", f"{ADMIN_KEY}\n")
     write(".env", f"TOOLGATE_DATA_DIR={tmp_path}")
     await toolgate("keys", "list", TOOLGATE_KEY=None)
+    write(".env", f"TOOLGATE_DATA_DIR={tmp_path}\ntoolgate_key=wrong")
+    await toolgate("keys", "list", TOOLGATE_KEY=None, fails=True)
     # An empty option is a script's mistake, and no reason to act as the admin.
     assert "empty" in (await toolgate("keys", "list", "--key", "", fails=True)).complaint
 
@@ -75,7 +82,7 @@ async def test_a_gateways_text_is_neither_markup_nor_escapes(toolgate, shop):
 
 async def test_tools_are_listed_found_tested_and_deleted(toolgate, shop, backend):
     assert [tool["name"] for tool in (await toolgate("tools", "list", "--json")).json] == ["cancel_order", "get_order"]
-    assert (await toolgate("tools", "list", "--backend", "crm")).out == "There are no tools.\n"
+    assert (await toolgate("tools", "list", "--backend", "crm")).out == "There are no tools for crm.\n"
     assert (await toolgate("tools", "search", "cancel", "order", "--json")).json[0]["name"] == "cancel_order"
 
     assert "Nothing was sent" in (await toolgate("tools", "test", "cancel_order", "order_id: '7'")).out
@@ -100,6 +107,7 @@ async def test_a_key_is_printed_alone_and_stops_working_once_revoked(toolgate):
     made = await toolgate("keys", "create", "ci", "--role", "tools", "--backend", "shop", "--host", "shop.test")
     await toolgate("tools", "list", TOOLGATE_KEY=made.out)
     assert "backends: shop; hosts: shop.test" in (await toolgate("keys", "list")).out
+    assert "`toolgate keys list`" in (await toolgate("keys", "revoke", "ci", fails=True)).complaint
     await toolgate("keys", "revoke", (await toolgate("keys", "list", "--json")).json[0]["id"])
     await toolgate("tools", "list", TOOLGATE_KEY=made.out, fails=True)
 
@@ -113,7 +121,8 @@ async def test_lint_fails_on_a_finding_unless_it_is_ignored(toolgate, shop):
 async def test_a_rollback_undoes_the_latest_change_of_one_backend(toolgate, shop):
     await toolgate("tools", "delete", "get_order", "--stage")
     assert (await toolgate("releases", "staged")).out == "- tool get_order\n"
-    await toolgate("releases", "discard")
+    assert (await toolgate("releases", "discard", "--backend", "shpo")).out == "Nothing is staged for shpo.\n"
+    assert (await toolgate("releases", "discard")).out == "- tool get_order\nDiscarded 1 staged change.\n"
     assert (await toolgate("releases", "staged")).out == "Nothing is staged.\n"
 
     await toolgate("tools", "delete", "get_order")
@@ -123,7 +132,7 @@ async def test_a_rollback_undoes_the_latest_change_of_one_backend(toolgate, shop
     await toolgate("releases", "rollback", "--backend", "shop", "--note", "Too soon")
     expect(await shop.get("/tools/get_order"), 200)
     expect(await shop.get("/backends/crm"), 200)
-    assert "Too soon" in (await toolgate("releases", "list")).out.splitlines()[1]
+    assert "created tool get_order. Too soon" in (await toolgate("releases", "list")).out.splitlines()[1]
     assert "no earlier" in (await toolgate("releases", "rollback", "--backend", "crm", fails=True)).complaint
 
 

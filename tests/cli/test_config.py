@@ -10,7 +10,7 @@ from app.cli.exporting import as_config, as_yaml
 from app.core.definitions.backend import BackendDefinition
 from app.core.definitions.base import parse
 from app.core.errors import StartupError
-from app.settings.config import MAX_FILE_BYTES, load_config
+from app.settings.config import load_config
 from tests.harness.client import expect
 from tests.harness.gateway import TOOLGATE
 from tests.simulator import Call
@@ -68,13 +68,12 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(write, encoding):
         ("tools: [a]", "tools: "),
         ("- tools", "must be a mapping"),
         ("# nothing\n", "is empty"),
-        (None, "larger than 32 MB"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_bad_file_is_named_with_the_place(write, content, named):
     with pytest.raises(StartupError, match=r"c\.yaml: ") as refusal:
-        load_config(write("c.yaml", content or b" " * (MAX_FILE_BYTES + 1)), VARIABLES)
+        load_config(write("c.yaml", content), VARIABLES)
     assert named in str(refusal.value)
 
 

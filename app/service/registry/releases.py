@@ -123,7 +123,7 @@ class Releases:
             held = part.staged(draft.published)
             check_match(_etag(held), if_match)
             if not held:
-                raise Conflict("Nothing is staged. Add `?stage=true` to a change to hold it.", code="nothing_staged")
+                raise Conflict("Nothing is staged. `?stage=true`, or --stage, holds a change.", code="nothing_staged")
             _require_up_to_date(draft.published, held)
             await self.registry.draft_again(part.principal, draft, [each.version for each in held.values()])
             draft.note = note
