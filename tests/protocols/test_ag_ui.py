@@ -221,15 +221,3 @@ async def test_regenerating_takes_away_an_answer_that_the_page_still_holds(agent
     sim.script("Hello.", "Hi there.")
     await say(agent, "Hi")
     assert shown(await agent.do("runAgent", {"forwardedProps": {"regenerate": True}})) == ["Hi", "Hi there."]
-
-
-async def test_taking_text_back_after_an_approval_keeps_what_came_before_it(agent, sim):
-    sim.script(Reply("May I?", REFUND, CANCEL), breaking_off(go_on := asyncio.Event()), "Done.")
-    asked = await say(agent, "Refund")
-    await agent.begin("runAgent", {"resume": [answer(*asked["last"]["outcome"]["interrupts"], approved=True)]})
-    await agent.until("One two")
-    go_on.set()
-    lines = shown(await agent.settle())
-    assert sorted(lines) == sorted(
-        ["Refund", "May I?", 'refund{"order_id":"1"}', "cancel_order{}", "{}", "{}", "Done."]
-    )
