@@ -1,6 +1,7 @@
 """The port to Redis and SQLite. It holds primitives only; every rule lives above it.
 
 Any method may raise `StoreUnavailable`. Lease times follow the store's clock. A `ttl` of None keeps for ever.
+Where the store has a replica in service, a change returns only once the replica has it. A read can see it sooner.
 """
 
 from collections.abc import AsyncIterator, Sequence
@@ -8,6 +9,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+MAX_WAITING = 20_000
+"""Operations in one of a store's queues. Renewals never wait behind the others."""
 PAGE_ENTRIES = 256
 PARTLY_READ = "partly read"
 """A head that no journal has."""
@@ -30,7 +33,7 @@ class Append(Struct, frozen=True, kw_only=True):
     ttl: float | None = None
     """Seconds from now until the whole journal expires."""
     replicate: bool = False
-    """Where the store has replicas, wait until one has the entries, or raise `StoreUnavailable`."""
+    """No failover or power cut may lose this. It is refused while the store's replicas are out of service."""
 
 
 class Receipt(Struct, frozen=True):

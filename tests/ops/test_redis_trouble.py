@@ -51,6 +51,17 @@ async def test_a_turn_whose_journal_is_evicted_stops_and_sends_no_write(gateway,
     assert backend.writes == []
 
 
+def cut_off_the_replica(servers):
+    servers.replica.pause()
+    servers.primary.command("CLIENT", "KILL", "TYPE", "replica")
+
+
+async def promote_the_replica(servers):
+    servers.primary.kill()
+    servers.replica.resume()
+    await asyncio.to_thread(servers.fail_over)
+
+
 async def test_a_failover_to_a_lagging_replica_repeats_no_write(start_gateway, sim, backend, monkeypatch):
     monkeypatch.setattr(client, "RETRY_WITHIN_SECONDS", 0.5)
     with RedisSentinel() as servers:
@@ -59,19 +70,31 @@ async def test_a_failover_to_a_lagging_replica_repeats_no_write(start_gateway, s
         backend.on("*", held_until(go_on := asyncio.Event()))
         sim.script(call("charge"))
         sim.responder = lambda _: "Done."
-        running = asyncio.create_task(gateway.chat(conversation_id="c"))
+        running = asyncio.create_task(gateway.post_chat(conversation_id="c"))
         await backend.wait_for_requests(1)
-        servers.replica.pause()
-        servers.primary.command("CLIENT", "KILL", "TYPE", "replica")
+        cut_off_the_replica(servers)
         go_on.set()
-        assert errors(await running) == [None]
+        problem(await running, 503, "store_unavailable")
 
-        servers.primary.kill()
-        servers.replica.resume()
-        await asyncio.to_thread(servers.fail_over)
+        await promote_the_replica(servers)
 
         turn = await gateway.settled({"conversation_id": "c"})
         assert (turn["status"], errors(turn), len(backend.writes)) == ("completed", ["outcome_unknown"], 1)
+        await gateway.stop()
+
+
+async def test_a_failover_to_a_lagging_replica_undoes_nothing_that_was_acknowledged(start_gateway, sim):
+    sim.responder = lambda _: "Hi."
+    with RedisSentinel() as servers:
+        gateway = await ready(await start_gateway(TOOLGATE_REDIS_URL=servers.url))
+        turn = await gateway.chat(conversation_id="c")
+        cut_off_the_replica(servers)
+        problem(await gateway.post_chat(conversation_id="other"), 503, "store_unavailable")
+        problem(await gateway.delete(path_of(turn)), 503, "store_unavailable")
+
+        await promote_the_replica(servers)
+
+        assert [kept["turn_id"] for kept in await (await ready(gateway)).turns(turn)] == [turn["turn_id"]]
         await gateway.stop()
 
 

@@ -85,18 +85,8 @@ async def test_a_thousand_turns_share_a_few_connections_and_their_equal_reads(st
         return await store.append(name, step("a", "b", token="mine"))
 
     assert await asyncio.gather(*(turn(f"j{n}") for n in range(1000))) == [Receipt()] * 1000
-    assert proxy.accepted == 4
+    assert proxy.accepted == 3
     assert proxy.requests.count(b"registry") == 1
-
-
-async def test_a_full_queue_refuses_the_excess_and_still_renews_leases(store, monkeypatch):
-    await store.append("j", held("", "a"))
-    monkeypatch.setattr(link, "MAX_WAITING", 5)
-    *reads, renewal = await asyncio.gather(
-        *(store.read(f"j{n}") for n in range(200)), store.renew("j", "mine", LONG), return_exceptions=True
-    )
-    assert {type(read) for read in reads} == {Page, StoreUnavailable}
-    assert renewal == Receipt()
 
 
 async def test_a_frozen_server_fails_operations_instead_of_hanging_them(impatient, store, server):

@@ -1,20 +1,48 @@
 """Replicas, Sentinel and Cluster, while servers lag, die and change places."""
 
 import asyncio
+import re
+from contextlib import suppress
+from functools import partial
 
 import pytest
 
 from app.core.errors import StoreUnavailable
 from app.core.store import Receipt
-from app.store.redis import client, keys, topology
+from app.store.redis import client, keys, link, replication, topology
 from tests.harness.proxy import Proxy
 from tests.harness.redis_server import HOST, RedisCluster, RedisSentinel, RedisServer, wait_until
-from tests.store.steps import eventually, hear, held, listening, step
+from tests.store.steps import LONG, eventually, hear, held, listening, step
 
 
 @pytest.fixture
 def short_wait(monkeypatch):
-    monkeypatch.setattr(client, "REPLICA_WAIT_MILLISECONDS", 100)
+    monkeypatch.setattr(replication, "WAIT_MILLISECONDS", 100)
+
+
+@pytest.fixture
+def watchful(monkeypatch):
+    monkeypatch.setattr(topology, "POLL_SECONDS", 0.02)
+    monkeypatch.setattr(replication, "RECHECK_SECONDS", 0.02)
+
+
+@pytest.fixture
+def pair():
+    with RedisServer() as primary, RedisServer() as replica:
+        replica.follow(primary)
+        yield primary, replica
+
+
+def calls_of(command, server):
+    counted = re.search(rf"cmdstat_{command}:calls=(\d+)", server.command("INFO", "commandstats"))
+    return int(counted[1]) if counted else 0
+
+
+async def is_refused(change):
+    with suppress(StoreUnavailable):
+        await change
+        return False
+    return True
 
 
 def cut_off(replica, primary):
@@ -31,33 +59,131 @@ def journal_on(node):
     return next(filter(holds, map(str, range(1000))))
 
 
-async def test_a_lagging_replica_fails_the_append_and_its_resend(opened, short_wait):
-    with RedisServer() as primary, RedisServer() as replica:
-        replica.follow(primary)
+CHANGES = {
+    "append": lambda store: store.append("j", held("", "a")),
+    "release": lambda store: store.append("done", step("", "a")),
+    "interrupt": lambda store: store.interrupt("old", "stop"),
+    "erase": lambda store: store.erase("erased", "a"),
+    "put": lambda store: store.put("claim", b"x", if_version=""),
+    "delete": lambda store: store.delete("old"),
+    "index_add": lambda store: store.index_add("open", "new", 1),
+    "index_remove": lambda store: store.index_remove("open", "old"),
+    "increment": lambda store: store.increment("spent", 1, LONG),
+}
+
+
+async def test_no_change_is_acknowledged_while_the_replica_lags_nor_is_its_repeat(opened, pair, short_wait):
+    primary, replica = pair
+    async with opened(primary.url) as store:
+        for name in ("old", "erased"):
+            await eventually(partial(store.append, name, step("", "a")))
+        await eventually(lambda: store.put("old", b"x"))
+    replica.pause()
+    for name, change in CHANGES.items():
+        for attempt in ("first", "repeated on a connection that has written nothing"):
+            async with opened(primary.url) as store:
+                assert await is_refused(change(store)), (name, attempt)
+    replica.resume()
+    async with opened(primary.url) as store:
+        assert await eventually(lambda: CHANGES["append"](store)) == Receipt()
+    assert replica.command("HGET", keys.journal("j")[0], "length") == "1"
+
+
+async def test_changes_share_a_wait_that_holds_up_no_read_and_no_renewal(opened, pair, monkeypatch):
+    monkeypatch.setattr(replication, "WAIT_MILLISECONDS", 60_000)
+    monkeypatch.setattr(link, "PATIENCE_BEATS", 240)
+    primary, replica = pair
+    async with opened(primary.url) as store:
+        await store.append("j", held("", "a"))
         replica.pause()
-        for append in (held("", "a", replicate=True), step("a", "b", token="mine", replicate=True)):
-            for _ in ("first", "resent on a connection that has written nothing"):
-                async with opened(primary.url) as store:
-                    with pytest.raises(StoreUnavailable):
-                        await store.append("j", append)
+        before = calls_of("wait", primary)
+        waiting = asyncio.gather(*(store.append(f"j{n}", step("", "a")) for n in range(50)))
+        await eventually(lambda: asyncio.sleep(0, "blocked_clients:1" in primary.command("INFO", "clients")))
+        assert (await store.read("j")).head == "a"
+        assert await store.renew("j", "mine", LONG) == Receipt()
+        assert not waiting.done()
         replica.resume()
-        async with opened(primary.url) as store:
-            assert await eventually(lambda: store.append("j", append)) == Receipt()
-        assert replica.command("HGET", keys.journal("j")[0], "length") == "2"
+        assert await waiting == [Receipt()] * 50
+    assert calls_of("wait", primary) - before < 5
 
 
-async def test_waiting_for_a_replica_holds_up_no_other_turn(opened, monkeypatch):
-    monkeypatch.setattr(client, "REPLICA_WAIT_MILLISECONDS", 60_000)
-    with RedisServer() as primary, RedisServer() as replica:
-        replica.follow(primary)
-        replica.pause()
+async def test_a_lone_server_is_never_asked_to_wait(opened, monkeypatch):
+    monkeypatch.setattr(replication, "RECHECK_SECONDS", LONG)
+    with RedisServer() as server:
+        async with Proxy(server.port) as proxy, opened(f"redis://{HOST}:{proxy.port}") as store:
+            for change in CHANGES.values():
+                await change(store)
+            await store.append("write", held("", "a", replicate=True))
+    assert [proxy.requests.count(b"\n%s\r" % word) for word in (b"INFO", b"WAIT", b"SET")] == [1, 0, 0]
+
+
+async def test_an_increment_is_not_sent_again_when_its_confirmation_is_lost(opened, pair):
+    primary, _ = pair
+    async with Proxy(primary.port) as proxy, opened(f"redis://{HOST}:{proxy.port}") as store:
+        proxy.cut_before(b"WAIT")
+        assert await is_refused(store.increment("spent", 1, LONG))
+    assert primary.command("GET", keys.counter("spent")) == "1"
+
+
+async def test_while_the_only_replica_is_down_all_goes_on_but_what_must_not_be_lost(opened, watchful, logs):
+    with RedisSentinel() as servers:
+        async with opened(servers.url) as store:
+            await eventually(lambda: store.append("j", step("", "a")))
+            servers.replica.kill()
+            assert await eventually(lambda: store.append("j", step("a", "b"))) == Receipt()
+            assert await is_refused(store.append("j", step("b", "c", replicate=True)))
+            assert (await store.read("j")).head == "b"
+            assert "redis_replicas_out_of_service" in [line["event"] for line in logs]
+
+            servers.replica.start()
+            servers.replica.follow(servers.primary)
+            assert await eventually(lambda: store.append("j", step("b", "c", replicate=True))) == Receipt()
+            assert servers.replica.command("HGET", keys.journal("j")[0], "length") == "3"
+
+
+async def test_a_replica_that_is_still_copying_the_data_is_not_waited_for(opened):
+    with RedisServer("--repl-diskless-sync-delay", LONG) as primary, RedisServer() as replica:
+        replica.command("REPLICAOF", HOST, primary.port)
+        wait_until(lambda: "connected_slaves:1" in primary.command("INFO", "replication"))
         async with opened(primary.url) as store:
-            waiting = asyncio.create_task(store.append("j", held("", "a", replicate=True)))
-            await eventually(lambda: asyncio.sleep(0, "blocked_clients:1" in primary.command("INFO", "clients")))
-            assert await store.append("other", step("", "a")) == await store.renew("j", "mine", 60) == Receipt()
-            assert not waiting.done()
-            replica.resume()
-            assert await waiting == Receipt()
+            assert await store.append("j", step("", "a")) == Receipt()
+            assert await is_refused(store.append("j", step("a", "b", replicate=True)))
+
+
+async def test_a_sentinel_in_the_minority_is_not_believed_that_the_replica_is_down(opened, short_wait):
+    with RedisSentinel() as servers:
+        sentinel = servers.sentinel
+        with RedisServer("--sentinel", config=f"sentinel monitor toolgate {HOST} {servers.primary.port} 1"):
+            wait_until(lambda: sentinel.command("SENTINEL", "SENTINELS", "toolgate"))
+        servers.replica.kill()
+        for kind in ("SENTINELS", "REPLICAS"):
+            wait_until(lambda kind=kind: "disconnected" in str(sentinel.command("SENTINEL", kind, "toolgate")))
+        async with opened(servers.url) as store:
+            await store.ping()
+            assert await is_refused(store.append("j", step("", "a")))
+
+
+async def test_a_shard_whose_replica_has_failed_holds_back_what_must_not_be_lost_on_every_shard(opened, watchful):
+    with RedisCluster() as cluster:
+        bereft, other, _ = cluster.nodes
+        cluster.add_replica(bereft).kill()
+        async with opened(cluster.url) as store:
+            for node in cluster.nodes:
+                node.command("CONFIG", "SET", "cluster-node-timeout", 500)
+            wait_until(lambda: all("slave,fail " in node.command("CLUSTER", "NODES") for node in cluster.nodes))
+            for node in cluster.nodes:
+                node.command("CONFIG", "SET", "cluster-node-timeout", 15_000)
+            assert await eventually(lambda: store.append(journal_on(bereft), step("", "a"))) == Receipt()
+            assert await eventually(lambda: store.append(journal_on(other), step("", "a"))) == Receipt()
+            assert await is_refused(store.append(journal_on(other), step("a", "b", replicate=True)))
+
+
+async def test_a_slow_first_look_at_the_servers_is_not_taken_for_an_outage(opened, shared_sentinel, monkeypatch):
+    monkeypatch.setattr(client, "RETRY_WITHIN_SECONDS", 0.05)
+    async with Proxy(shared_sentinel.sentinel.port) as slow:
+        slow.delay = 0.1
+        async with opened(shared_sentinel.url.replace(f":{slow.target_port}/", f":{slow.port}/")) as store:
+            assert await store.get("nothing") is None
 
 
 async def test_sentinel_failover_keeps_what_was_confirmed_and_confirms_nothing_that_it_could_lose(opened, short_wait):
@@ -66,12 +192,12 @@ async def test_sentinel_failover_keeps_what_was_confirmed_and_confirms_nothing_t
             dead.refuse()
             url = servers.url.replace("//", f"//{HOST}:{dead.port},")
             async with opened(url) as store, listening(store) as signals:
-                await eventually(lambda: store.append("j", step("", "confirmed", replicate=True)))
+                await eventually(lambda: store.append("j", step("", "confirmed")))
                 cut_off(servers.replica, servers.primary)
                 # Not even a process that never saw the replica takes the primary for a lone server.
                 async with opened(url) as newcomer:
                     with pytest.raises(StoreUnavailable):
-                        await newcomer.append("j", step("confirmed", "lost", replicate=True))
+                        await newcomer.append("j", step("confirmed", "lost"))
                 servers.primary.kill()
                 servers.replica.resume()
                 servers.fail_over()
@@ -80,8 +206,7 @@ async def test_sentinel_failover_keeps_what_was_confirmed_and_confirms_nothing_t
                 assert await hear(signals, store, "again") == "again"
 
 
-async def test_a_replaced_primary_that_still_accepts_writes_is_left(opened, monkeypatch):
-    monkeypatch.setattr(topology, "POLL_SECONDS", 0.02)
+async def test_a_replaced_primary_that_still_accepts_writes_is_left(opened, watchful):
     with (
         RedisServer() as first,
         RedisServer() as second,
@@ -126,11 +251,11 @@ async def test_a_cluster_is_followed_through_a_slot_migration_and_a_failover(ope
             assert await store.append(name, held("b", "c")) == Receipt()
 
             replica = cluster.add_replica(seed)
-            await eventually(lambda: store.append(name, held("c", "confirmed", replicate=True)))
+            await eventually(lambda: store.append(name, held("c", "confirmed")))
             cut_off(replica, seed)
             async with opened(cluster.url) as newcomer:
                 with pytest.raises(StoreUnavailable):
-                    await newcomer.append(name, held("confirmed", "lost", replicate=True))
+                    await newcomer.append(name, held("confirmed", "lost"))
             seed.kill()
             replica.resume()
             replica.command("CLUSTER", "FAILOVER", "TAKEOVER")

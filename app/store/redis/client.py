@@ -19,25 +19,18 @@ from app.core.errors import NewerFormat
 from app.store.failures import Failures
 from app.store.redis import keys, scripts
 from app.store.redis.link import Command, Link, Links, NoReply, NotSent, describe
+from app.store.redis.replication import Replication, Unconfirmed, confirm
 from app.store.redis.target import Address
-from app.store.redis.topology import Topology
+from app.store.redis.topology import Primary, Topology
 
 RETRY_PAUSES = (0, 0.02, 0.05, 0.15)
 RETRY_WITHIN_SECONDS = 3.5
-REPLICA_WAIT_MILLISECONDS = 1000
 SCAN_STEP = 1000
 
-Kind = Literal["read", "repeatable", "once", "renewal", "replicated"]
-"""Only `once` is not sent again after a lost reply. `replicated` is an append that a replica must confirm."""
+Kind = Literal["read", "renewal", "repeatable", "vital", "once"]
+"""The last three are changes, which a replica in service must confirm. A `vital` one is refused while the replicas are
+out of service. Only `once` is not sent again after a lost reply."""
 
-# WAIT blocks its connection, and a lease must not lapse behind a backlog of large replies.
-_LANES: dict[Kind, str] = {
-    "read": "main",
-    "repeatable": "main",
-    "once": "main",
-    "renewal": "renewals",
-    "replicated": "replicated",
-}
 _DID_NOT_RUN = (NotSent, AskError, ClusterDownError, ReadOnlyError, TryAgainError)
 
 
@@ -45,11 +38,14 @@ class Client:
     def __init__(self, links: Links, topology: Topology, failures: Failures) -> None:
         self._links = links
         self._topology = topology
+        self._replication = Replication(links, topology)
         self._failures = failures
         self._knows_layout = False
 
     async def check_layout(self) -> None:
         """Marks a new store with this version's layout. While it has a newer one, every call is refused."""
+        # Not on any call's clock: a start is busy with imports, and may have to pass over servers that are down.
+        await self._topology.looked.wait()
         command = ("EVALSHA", scripts.LAYOUT, 1, keys.LAYOUT, keys.LAYOUT_VERSION)
         found = await self.call("read", keys.LAYOUT, command)
         self._knows_layout = found == b"%d" % keys.LAYOUT_VERSION
@@ -69,39 +65,46 @@ class Client:
         attempts = 0
         migrated_to = None
         while True:
-            may_have_run = False
             try:
-                address, has_heir = self._topology.primary(key)
-                link = self._links.to(migrated_to or address, _LANES[kind])
-                if kind == "once" and link.quiet:
-                    await link.send(("PING",), shared=True)
-                may_have_run = True
-                reply = await _run(link, command, shared=kind == "read", asking=migrated_to is not None)
-                if kind == "replicated" and not reply[0] and not await _confirm(link, has_heir):
-                    raise self._failures.unavailable("no replica confirmed a write")
-                return reply
+                primary = self._topology.at(migrated_to) if migrated_to else self._topology.primary(key)
+                return await self._attempt(kind, primary, command, asking=migrated_to is not None)
+            except Unconfirmed as error:
+                raise self._failures.unavailable(str(error)) from None
             except (NotSent, NoReply, ResponseError) as error:
-                lost = isinstance(error, NoReply) and not (kind == "once" and may_have_run)
+                may_repeat = isinstance(error, _DID_NOT_RUN) or (isinstance(error, NoReply) and kind != "once")
                 time_left = started + RETRY_WITHIN_SECONDS - time.monotonic()
-                if not (lost or isinstance(error, _DID_NOT_RUN)) or attempts == len(RETRY_PAUSES) or time_left <= 0:
+                if not may_repeat or attempts == len(RETRY_PAUSES) or time_left <= 0:
                     raise self._failures.unavailable(describe(error)) from None
                 migrated_to = None
                 if isinstance(error, AskError) and not isinstance(error, MovedError):
-                    migrated_to = Address(error.host or address.host, error.port)
+                    migrated_to = Address(error.host or primary.address.host, error.port)
             await asyncio.sleep(RETRY_PAUSES[attempts])
             await self._topology.refresh(time_left)
             attempts += 1
+
+    async def _attempt(self, kind: Kind, primary: Primary, command: Command, *, asking: bool) -> Any:
+        if kind == "vital":
+            await self._replication.require_in_service()
+        confirmed = kind not in ("read", "renewal") and await self._replication.standby_of(primary) == "in service"
+        # WAIT blocks its connection, and a lease must not lapse behind a backlog of large replies.
+        lane = "confirmed" if confirmed else "renewals" if kind == "renewal" else "main"
+        link = self._links.to(primary.address, lane)
+        if kind == "once" and link.quiet:
+            await link.probe(("PING",))
+        reply = await _run(link, command, shared=kind == "read", asking=asking)
+        if confirmed:
+            await confirm(link, primary)
+        return reply
 
     async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
         """The matching keys of every primary."""
         await self.check_layout()
         layout = self._topology.layout
-        for route in self._topology.routes().values():
+        for primary in self._topology.primaries:
             cursor = None
             while cursor != b"0":
-                cursor, found = await self.call(
-                    "read", route, ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", SCAN_STEP)
-                )
+                step = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", SCAN_STEP)
+                cursor, found = await self.call("read", primary.own_key, step)
                 if found:
                     yield [key.decode() for key in found]
         # A cursor means nothing to another server, and a slot that moved may have been passed on both.
@@ -123,12 +126,3 @@ async def _run(link: Link, command: Command, *, shared: bool, asking: bool) -> A
             # The same name may lead to the new primary by now.
             link.close(describe(error))
             raise
-
-
-async def _confirm(link: Link, has_heir: bool) -> bool:
-    """Whether what `link` has written would outlive a failover."""
-    if not has_heir:
-        replication = await link.send(("INFO", "replication"), shared=True)
-        if b"role:master" in replication and b"connected_slaves:0" in replication:
-            return True
-    return bool(await link.send(("WAIT", 1, REPLICA_WAIT_MILLISECONDS), shared=True))

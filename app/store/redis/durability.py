@@ -4,7 +4,6 @@ import asyncio
 
 from redis.exceptions import ResponseError
 
-from app.store.redis import keys
 from app.store.redis.link import Links, NoReply, NotSent
 from app.store.redis.topology import Topology, as_fields
 from app.telemetry.logs import log
@@ -17,8 +16,8 @@ async def warn_on_first_contact(links: Links, topology: Topology) -> None:
     while True:
         await topology.refresh(RETRY_SECONDS)
         try:
-            primaries = dict.fromkeys([topology.primary(keys.LAYOUT).address, *topology.routes()])
-            replies = [await links.to(at, "main").send(("CONFIG", "GET", *SAFE_SETTINGS)) for at in primaries]
+            question = ("CONFIG", "GET", *SAFE_SETTINGS)
+            replies = [await links.to(primary.address, "main").send(question) for primary in topology.primaries]
             break
         except ResponseError:
             log.info("redis_settings_not_readable", recommended=SAFE_SETTINGS)

@@ -47,6 +47,10 @@ def counter(key: str) -> str:
     return f"toolgate:counter:{key}"
 
 
+def scratch(number: int) -> str:
+    return f"toolgate:scratch:{number}"
+
+
 def pattern(kind: Kind, prefix: str) -> str:
     start = "toolgate:{*}:journal:" if kind == "journal" else f"toolgate:{kind}:"
     return start + re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*"

@@ -10,9 +10,9 @@ from hiredis import pack_command
 from redis.asyncio.connection import Connection
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
+from app.core.store import MAX_WAITING
 from app.store.redis.target import Address, Role, Target
 
-MAX_WAITING = 20_000
 BEAT_SECONDS = 0.25
 PATIENCE_BEATS = 10
 QUIET_SECONDS = 1
@@ -72,6 +72,16 @@ class Link:
             self._has_unsent.set()
         self._waiting += 1
         return reply
+
+    async def probe(self, command: Command) -> Any:
+        """A question that goes ahead of another command. If its reply is lost, that other one was `NotSent`."""
+        try:
+            return await self.send(command, shared=True)
+        except NoReply as error:
+            raise NotSent(str(error)) from None
+
+    def will_send(self, shared_command: Command) -> bool:
+        return shared_command in self._shared
 
     def close(self, cause: str) -> None:
         if not self.closed:

@@ -63,7 +63,7 @@ class RedisStore:
         fence = (journal, append.after, append.head, append.token)
         times = (_milliseconds(append.lease_seconds), _milliseconds(append.due_at), _milliseconds(append.ttl))
         command = ("EVALSHA", scripts.APPEND, 2, key, due_index, *fence, *times, *append.entries)
-        return _receipt(await self._call("replicated" if append.replicate else "repeatable", key, command))
+        return _receipt(await self._call("vital" if append.replicate else "repeatable", key, command))
 
     async def read(
         self, journal: str, start: int = 0, *, unless_head: str | None = None, limit: int | None = None

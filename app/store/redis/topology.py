@@ -2,22 +2,33 @@
 
 import asyncio
 from bisect import bisect_right
+from contextlib import suppress
+from functools import lru_cache
 from itertools import count
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 from redis.crc import key_slot
 from redis.exceptions import ResponseError
 
-from app.store.redis.link import Links, NoReply, NotSent, describe
+from app.store.redis import keys
+from app.store.redis.link import Link, Links, NoReply, NotSent, describe
 from app.store.redis.target import Address, Target
 
 POLL_SECONDS = 1
 
+Layout = tuple[tuple[int, Address], ...]
+"""The first slot of each range, in order, with its primary."""
+
+Heirs = Literal["none", "up", "down"]
+
 
 class Primary(NamedTuple):
     address: Address
-    has_heir: bool = False
-    """Sentinel or the cluster knows a replica of this primary. One that is cut off can still be promoted."""
+    heirs: Heirs = "none"
+    """Its replicas, as Sentinel or the cluster knows them. `down`: none of them would be promoted now."""
+    own_key: str = keys.scratch(0)
+    """Lies on this primary, and holds nothing of value."""
 
 
 def as_fields(reply: list[bytes]) -> dict[str, str]:
@@ -30,30 +41,32 @@ class Topology:
         self._links = links
         self._fixed = target.mode == "single"
         self._informants = list(target.seeds)
-        self._first_slots = [0]
-        self._primaries = [Primary(target.seeds[0])] if self._fixed else []
         self._why_unknown = "no primary is known yet"
         self._wanted = asyncio.Event()
         self._refreshed = asyncio.Event()
+        self.looked = asyncio.Event()
+        """Set after the first look at the servers, whatever it found."""
+        self.layout: Layout = ()
+        self._primaries: dict[Address, Primary] = {}
+        if self._fixed:
+            self._settle_on(Primary(target.seeds[0]))
+            self.looked.set()
 
-    def primary(self, key: str) -> Primary:
-        if len(self._primaries) == 1:
-            return self._primaries[0]
-        if not self._primaries:
-            raise NotSent(self._why_unknown)
-        return self._primaries[bisect_right(self._first_slots, key_slot(key.encode())) - 1]
-
-    def routes(self) -> dict[Address, str]:
-        """For each primary, a key that leads to it."""
-        wanted, routes = {primary.address for primary in self._primaries}, dict[Address, str]()
-        keys = map(str, count())
-        while routes.keys() != wanted:
-            routes.setdefault(self.primary(key := next(keys)).address, key)
-        return routes
+    def _settle_on(self, primary: Primary) -> None:
+        self.layout, self._primaries = ((0, primary.address),), {primary.address: primary}
 
     @property
-    def layout(self) -> list[tuple[int, Address]]:
-        return [(slot, primary.address) for slot, primary in zip(self._first_slots, self._primaries, strict=False)]
+    def primaries(self) -> list[Primary]:
+        if not self._primaries:
+            raise NotSent(self._why_unknown)
+        return list(self._primaries.values())
+
+    def primary(self, key: str) -> Primary:
+        return self._primaries[_owner(self.layout, key)] if len(self.layout) > 1 else self.primaries[0]
+
+    def at(self, address: Address) -> Primary:
+        """Also one that owns no slot yet."""
+        return self._primaries.get(address) or Primary(address)
 
     async def refresh(self, timeout: float) -> None:
         """Waits for the next look at the servers, which all callers share."""
@@ -65,6 +78,7 @@ class Topology:
         """Looks without being asked too: a primary that has been replaced may go on accepting writes."""
         while not self._fixed:
             await self._look()
+            self.looked.set()
             self._wanted.clear()
             self._refreshed.set()
             self._refreshed = asyncio.Event()
@@ -83,36 +97,69 @@ class Topology:
 
     async def _ask_sentinel(self, sentinel: Address) -> None:
         link, service = self._links.to(sentinel, "topology", "sentinel"), self._target.service
+        # Replicas first: after a failover in between, the old primary would seem to have none.
+        replicas = [as_fields(reply) for reply in await link.send(("SENTINEL", "REPLICAS", service))]
         # Unlike SENTINEL MASTER, this names the new primary as soon as it has been promoted.
-        address = await link.send(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service))
-        if not address:
+        if not (named := await link.send(("SENTINEL", "GET-MASTER-ADDR-BY-NAME", service))):
             raise NotSent("Sentinel does not know the service")
-        replicas = map(as_fields, await link.send(("SENTINEL", "REPLICAS", service)))
-        # A dead former primary is listed as a replica, but one that Sentinel has never heard from. It is no heir:
-        # otherwise a pair of servers would be of no use after its first failover.
-        has_heir = any(replica["master-host"] != "?" or "disconnected" not in replica["flags"] for replica in replicas)
-        self._primaries = [Primary(Address(address[0].decode(), int(address[1])), has_heir)]
+        address = Address(named[0].decode(), int(named[1]))
+        replicas = [replica for replica in replicas if (replica["ip"], int(replica["port"])) != address]
+        self._settle_on(Primary(address, await _heirs_among(replicas, service, link)))
 
     async def _ask_cluster(self, node: Address) -> None:
         link = self._links.to(node, "topology")
-        ranges = sorted(await link.send(("CLUSTER", "SLOTS")), key=lambda slots: slots[0])
+        # CLUSTER SLOTS leaves out replicas that have failed. A node is flagged `fail` only once a majority says so.
+        heirs: dict[bytes, Heirs] = {}
+        for line in (await link.send(("CLUSTER", "NODES"))).splitlines():
+            _, _, flags, its_primary, *_ = line.split()
+            if heirs.get(its_primary) != "up":
+                heirs[its_primary] = "down" if b"fail" in flags.split(b",") else "up"
+        ranges = sorted(await link.send(("CLUSTER", "SLOTS")), key=itemgetter(0))
         if not ranges:
             raise NotSent("the cluster has no slots assigned")
-        # CLUSTER SLOTS leaves out replicas that have failed. Here, the fourth column is the id of a node's primary.
-        with_heirs = {line.split()[3] for line in (await link.send(("CLUSTER", "NODES"))).splitlines()}
 
         def address(server: list[Any]) -> Address:
             return Address(server[0].decode() if server[0] else node.host, server[1])
 
-        self._first_slots = [first for first, *_ in ranges]
-        self._primaries = [Primary(address(primary), primary[2] in with_heirs) for _, _, primary, *_ in ranges]
+        self.layout = tuple((first, address(primary)) for first, _, primary, *_ in ranges)
+        ids = {address(primary): primary[2] for _, _, primary, *_ in ranges}
+        self._primaries = {
+            at: Primary(at, heirs.get(ids[at], "none"), key) for at, key in _own_keys(self.layout).items()
+        }
         members = [address(server) for _, _, *servers in ranges for server in servers]
         self._informants = list(dict.fromkeys([node, *members, *self._target.seeds]))
 
 
+async def _heirs_among(replicas: list[dict[str, str]], service: str, sentinel: Link) -> Heirs:
+    # A former primary is listed as a replica, but follows nobody until it is back and has been told to.
+    if any(_answers(replica) and replica["master-host"] != "?" for replica in replicas):
+        return "up"
+    # While it is dead it is no heir at all: otherwise a pair of servers would be of no use after its first failover.
+    if all(replica["master-host"] == "?" and not _answers(replica) for replica in replicas):
+        return "none"
+    # A sentinel in the minority may be the one that is cut off, while the others promote a replica.
+    others = [as_fields(reply) for reply in await sentinel.send(("SENTINEL", "SENTINELS", service))]
+    return "down" if 2 * (1 + sum(map(_answers, others))) > 1 + len(others) else "up"
+
+
+def _answers(server: dict[str, str]) -> bool:
+    return {"disconnected", "s_down"}.isdisjoint(server["flags"].split(","))
+
+
+def _owner(layout: Layout, key: str) -> Address:
+    return layout[bisect_right(layout, key_slot(key.encode()), key=itemgetter(0)) - 1][1]
+
+
+@lru_cache(maxsize=1)
+def _own_keys(layout: Layout) -> dict[Address, str]:
+    wanted, found = {address for _, address in layout}, dict[Address, str]()
+    candidates = map(keys.scratch, count())
+    while len(found) < len(wanted):
+        found.setdefault(_owner(layout, key := next(candidates)), key)
+    return found
+
+
 async def _wait(event: asyncio.Event, timeout: float) -> None:
-    try:
+    with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             await event.wait()
-    except TimeoutError:
-        pass

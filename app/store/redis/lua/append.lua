@@ -8,11 +8,7 @@ local now, releases, released = clock(), lease == '0', 'released:' .. new_head
 -- Others may have appended since the first copy of a release arrived. A writer that meant to keep its lease
 -- gets no such answer: once overtaken, it must stop.
 local earlier_note = releases and redis.call('HGET', journal, released)
-if earlier_note then
-  -- WAIT covers only what its own connection wrote, so a resend writes too.
-  redis.call('HSET', journal, released, earlier_note)
-  return {'', earlier_note}
-end
+if earlier_note then return {'', earlier_note} end
 
 if head ~= new_head then
   if lapses > now and token ~= writer then return {'leased', note} end
