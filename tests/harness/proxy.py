@@ -20,6 +20,7 @@ class Proxy:
         self._faults = []
         self._transports = set()
         self._silenced = set()
+        self._holds = {}
         self._tasks = set()
 
     async def __aenter__(self):
@@ -51,6 +52,11 @@ class Proxy:
     def silence(self):
         """The connections that are open now stay open, but carry nothing any more."""
         self._silenced |= self._transports
+
+    def hold(self):
+        """The connections that are open now get no reply until the returned event is set."""
+        self._holds = dict.fromkeys(self._transports, released := asyncio.Event())
+        return released
 
     def drop_reply_to(self, marker):
         """Forwards the next request that contains `marker`, and cuts its connection when the target answers."""
@@ -84,6 +90,11 @@ class Proxy:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    async def _detain(self, transport):
+        await asyncio.sleep(self.delay)
+        if released := self._holds.get(transport):
+            await released.wait()
+
     async def _serve(self, client_reader, client):
         writers, doomed = [client], []
 
@@ -108,7 +119,7 @@ class Proxy:
                 if doomed:
                     doomed[0].set()
                     return
-                await asyncio.sleep(self.delay)
+                await self._detain(client.transport)
                 if client.transport not in self._silenced:
                     client.write(data)
                     await client.drain()

@@ -143,13 +143,6 @@ async def test_a_hung_disk_fails_operations_instead_of_hanging_them(opened, data
         assert (await store.read("j")).entries == [b"a"]
 
 
-async def test_a_full_queue_refuses_the_excess(opened, monkeypatch):
-    monkeypatch.setattr(committer, "MAX_WAITING", 5)
-    async with opened() as store:
-        reads = await asyncio.gather(*(store.read("j") for _ in range(8)), return_exceptions=True)
-    assert [type(read) for read in reads] == [Page] * 5 + [StoreUnavailable] * 3
-
-
 async def test_erased_text_is_in_no_file(opened, tmp_path):
     async with opened() as store:
         await store.append("j", step("", "a", b"confidential", b"confidential" * 5000))

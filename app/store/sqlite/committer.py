@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from app.core.store import MAX_WAITING
 from app.store.failures import Failures
 
-MAX_WAITING = 20_000
 MAX_BATCH_SECONDS = 0.01
 DISK_PATIENCE_SECONDS = 5
 MAX_LOG_BYTES = 16 * 2**20
@@ -57,13 +57,16 @@ class Committer:
         self._task = asyncio.create_task(self._work())
 
     def run(
-        self, operation: Callable[..., T], *arguments: Any, sync: bool = False, large: bool = False
+        self, operation: Callable[..., T], *arguments: Any, sync: bool = False, large: bool = False, first: bool = False
     ) -> asyncio.Future[T]:
-        """Calls `operation(cursor, now, *arguments)`, and answers once it is committed; with `sync`, on the disk."""
-        if self._closed or len(self._queue) >= MAX_WAITING:
+        """Calls `operation(cursor, now, *arguments)`, and answers once it is committed; with `sync`, on the disk.
+
+        With `first` it goes ahead of the queue, however long that is.
+        """
+        if self._closed or (len(self._queue) >= MAX_WAITING and not first):
             raise self._failures.unavailable("the store is closed" if self._closed else "too many operations wait")
         reply = self._loop.create_future()
-        self._queue.append(_Job(reply, operation, arguments, sync, large))
+        self._queue.insert(0 if first else len(self._queue), _Job(reply, operation, arguments, sync, large))
         self._has_work.set()
         return reply
 

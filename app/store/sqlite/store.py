@@ -42,7 +42,7 @@ class _Snapshot:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._cursor = database.cursor()
 
-    async def run(self, operation: Callable[..., T], *arguments: Any, sync: bool = False, large: bool = False) -> T:
+    async def run(self, operation: Callable[..., T], *arguments: Any, **_: bool) -> T:
         return operation(self._cursor, time.time(), *arguments)
 
     async def scrub(self) -> None:
@@ -79,7 +79,7 @@ class SqliteStore:
         return await self._run(journals.read, journal, start, unless_head, limit)
 
     async def renew(self, journal: str, token: str, lease_seconds: float) -> Receipt:
-        return await self._run(journals.renew, journal, token, lease_seconds)
+        return await self._run(journals.renew, journal, token, lease_seconds, first=True)
 
     async def interrupt(self, journal: str, note: str) -> None:
         await self._run(journals.interrupt, journal, note)
