@@ -116,6 +116,13 @@ async def test_the_move_to_redis_keeps_approvals_and_retires_the_file(
     assert [request.path for request in backend.writes] == ["/waive/1"]
 
 
+def damaged(lines, old, new):
+    """Uncompressed blocks, so that the checksum at the very end is the first that gzip sees of it."""
+    whole = gzip.compress(b"".join(lines), compresslevel=0)
+    assert old in whole
+    return whole.replace(old, new, 1)
+
+
 @pytest.mark.parametrize("store", ["sqlite"])
 async def test_a_bad_file_or_a_store_in_use_is_refused_with_nothing_written(
     gateway, ops, elsewhere, shared_redis, backend, tmp_path
@@ -132,6 +139,8 @@ async def test_a_bad_file_or_a_store_in_use_is_refused_with_nothing_written(
         (gzip.compress(b"".join(lines[:-1])), "cut short"),
         (gzip.compress(b"".join(lines[:1] + lines[2:])), "damaged"),
         (gzip.compress(b"".join(lines).replace(b"[1,", b"[2,", 1)), "a newer Toolgate"),
+        (damaged(lines, b'"value":"W', b'"value":"A'), "damaged"),
+        (damaged(lines, b'"name":"s', b'"name":"\xff'), "damaged"),
         (b"SQLite format 3", "not a Toolgate backup"),
         (b"", "not a Toolgate backup"),
     ]:

@@ -101,6 +101,6 @@ def reading(path: Path) -> Iterator[Record]:
         problem = "a newer Toolgate made it; restore it with that version"
     except EOFError:
         problem = "it is cut short or damaged"
-    except (gzip.BadGzipFile, zlib.error, msgspec.DecodeError):
+    except (gzip.BadGzipFile, zlib.error, msgspec.DecodeError, UnicodeDecodeError):
         pass
     raise BadBackup(problem)

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw
 
 from app.agent.state import fold
 from app.catalog.catalog import JOURNAL as REGISTRY
@@ -60,7 +61,8 @@ def _refuse_if_newer(record: Record) -> None:
     """A backup copies records unread, so it can hold those of a newer replica."""
     if isinstance(record, Journal | Document):
         for stored in record.entries if isinstance(record, Journal) else [record.value]:
-            _ANY_RECORD.decode(stored)
+            with suppress(DecodeError, UnicodeDecodeError):  # damage shows in the checksum at the file's end
+                _ANY_RECORD.decode(stored)
 
 
 def _is_over(entries: list[bytes]) -> bool:
