@@ -95,12 +95,7 @@ class ModelAttempt(Struct, frozen=True, omit_defaults=True):
 class ModelFailed(Exception):
     """Every attempt failed. `message` is bounded, holds no secret, and is shown to the caller."""
 
-    def __init__(
-        self,
-        code: FailureCode,
-        message: str,
-        retry_after: float | None = None,
-    ) -> None:
+    def __init__(self, code: FailureCode, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
@@ -109,7 +104,7 @@ class ModelFailed(Exception):
 
 class ModelProgress(Protocol):
     def text(self, delta: str) -> None:
-        """Visible text of a streamed request: well-formed, and joined where several deltas came in one read."""
+        """Visible text of a streamed request: well-formed, the first at once, and the rest at about a screen's pace."""
 
     def reset(self) -> None:
         """The text reported so far is void. Without a reset, the deltas add up to `Reply.text`."""

@@ -46,6 +46,8 @@ class Assembly(ABC):
         """Holds the usage so far at any time, and the rest after `finish`."""
         self.deltas: list[str] = []
         """Visible text that the reader has not taken yet."""
+        self.has_call = False
+        """Whether a call has begun. Text rarely follows one."""
         self.has_ended = False
 
     @abstractmethod

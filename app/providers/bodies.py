@@ -1,4 +1,4 @@
-"""A request's body, joined from pieces that are each encoded once."""
+"""A request's body, made of pieces that are each encoded once."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -24,7 +24,8 @@ _OUTPUT_INSTRUCTION = (
 
 
 class Written(Struct, frozen=True):
-    content: bytes
+    pieces: list[bytes]
+    """The body, once they are joined by commas."""
     headers: Mapping[str, str]
     instruction: str
     """What it tells the model that is not in the transcript."""
@@ -79,11 +80,10 @@ class BodyWriter:
         pieces = history.pieces(instruction)
         if layout.is_marked:
             api.mark(pieces)
-        # One join, since each copies the whole history.
         pieces[0] = self._start + prefix + pieces[0]
-        content = b",".join([*pieces[:-1], pieces[-1] + b"]", dumps(options)[1:]])
+        pieces[-1] += b"]," + dumps(options)[1:]
         headers = api.addition_headers if len(survey.loaded) > layout.listed else {}
-        return Written(content, headers, instruction, bool(survey.attached - layout.withheld), layout.aliases)
+        return Written(pieces, headers, instruction, bool(survey.attached - layout.withheld), layout.aliases)
 
     def may_send_reasoning(self, transcript: Transcript) -> bool:
         items = transcript.items[transcript.reasoning_from :]

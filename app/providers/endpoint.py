@@ -123,7 +123,7 @@ class Exchange:
 
     async def _send(self, sdk: Sdk, written: Written, watchdog: Watchdog | None) -> Reply:
         api = self._endpoint.api
-        body = await sdk.post(written.content, written.headers)
+        body = await sdk.post(written.pieces, written.headers)
         try:
             # A server may ignore `stream` either way, so its content type has the last word.
             if "event-stream" in body.content_type or (self._request.stream and "json" not in body.content_type):

@@ -10,7 +10,7 @@ _WORDINGS = {
     "markers": r"cache_control|prompt_cache",
     "format": r"response_format|output_config|text\.format|json_schema",
     "container": r"container",
-    "findings": r"\binclude\b|_call\.(results|outputs)",
+    "findings": r"['`]include\b|include\[|_call\.(results|outputs)",
     "earlier_files": ABOUT_ATTACHMENT,
     "image": r"support (images|image input|vision|multimodal)|image(_url| inputs?) (is|are) (not|only) supported"
     r"|not a multimodal model|unknown variant .image_url",

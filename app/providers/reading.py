@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import aiohttp
 
-from app.core.jsontext import JsonObject, loads, well_formed
+from app.core.jsontext import JsonObject, dumps, loads, well_formed
 from app.core.models import ModelProgress
 from app.providers.api import Assembly
 from app.providers.documents import STRICT_ERRORS, decode_leniently, decode_strictly
@@ -15,6 +15,9 @@ from app.providers.sse import MAX_EVENT_BYTES, EventParser
 from app.providers.transport import Body
 
 MAX_STREAM_BYTES = 128 * 2**20
+TEXT_PACE_SECONDS = 0.04
+CALL_PACE_SECONDS = 0.1
+_BURST_BYTES = 2**16
 _GOODBYE_SECONDS = 0.25
 
 
@@ -36,6 +39,10 @@ class ShownText:
             self._shown.append(text)
             self._progress.text(text)
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._shown)
+
     def withdraw(self) -> None:
         self._half_pair = ""
         if self._shown:
@@ -56,7 +63,7 @@ class Watchdog:
 
     def __init__(self, timeout: asyncio.Timeout, seconds: float) -> None:
         self._timeout = timeout
-        self._seconds = seconds
+        self.seconds = seconds
         self._loop = asyncio.get_running_loop()
         self._progress_at = self._loop.time()
         self._timer = self._loop.call_later(seconds, self._check)
@@ -69,7 +76,7 @@ class Watchdog:
 
     def _check(self) -> None:
         now = self._loop.time()
-        if (left := self._progress_at + self._seconds - now) > 0:
+        if (left := self._progress_at + self.seconds - now) > 0:
             self._timer = self._loop.call_later(left, self._check)
         else:
             self._timeout.reschedule(now)
@@ -77,8 +84,7 @@ class Watchdog:
 
 async def read_plain(body: Body) -> JsonObject:
     data = await body.read_up_to(MAX_EVENT_BYTES)
-    if len(data) > MAX_EVENT_BYTES:
-        raise Failure("too_large", f"it is over {MAX_EVENT_BYTES >> 20} MiB")
+    _check_reply_size(len(data))
     try:
         return decode_strictly(data)
     except STRICT_ERRORS:
@@ -86,9 +92,9 @@ async def read_plain(body: Body) -> JsonObject:
 
 
 async def read_stream(body: Body, assembly: Assembly, shown: ShownText | None, watchdog: Watchdog | None) -> JsonObject:
-    parser, size, was_strict = EventParser(), 0, True
+    parser, size, text_size, was_strict, rest = EventParser(), 0, 0, True, 0.0
     while not assembly.has_ended:
-        chunk = await body.read_some()
+        chunk = await (body.read_after(rest) if rest else body.read_some())
         if (size := size + len(chunk)) > MAX_STREAM_BYTES:
             raise Failure("too_large", f"the stream is over {MAX_STREAM_BYTES >> 20} MiB")
         # At the end, the blank line completes an event that the server left open.
@@ -96,14 +102,34 @@ async def read_stream(body: Body, assembly: Assembly, shown: ShownText | None, w
         was_strict &= is_strict
         if is_progress and watchdog:
             watchdog.note_progress()
-        if shown and assembly.deltas:
-            shown.add("".join(assembly.deltas))
+        if text := "".join(assembly.deltas):
+            _check_reply_size(text_size := text_size + len(text))
+            if shown:
+                shown.add(text)
         assembly.deltas.clear()
         if not chunk:
             break
+        rest = _rest(assembly, shown, watchdog) if len(chunk) < _BURST_BYTES else 0.0
     if not assembly.finish():
         raise Failure("cut_short")
-    return assembly.message if was_strict else _well_formed(assembly.message)
+    message = assembly.message if was_strict else _well_formed(assembly.message)
+    if size > MAX_EVENT_BYTES:
+        _check_reply_size(len(dumps(message)))
+    return message
+
+
+def _check_reply_size(size: int) -> None:
+    """A stream may be longer for its framing, but what it adds up to is stored just as a plain reply is."""
+    if size > MAX_EVENT_BYTES:
+        raise Failure("too_large", f"it is over {MAX_EVENT_BYTES >> 20} MiB")
+
+
+def _rest(assembly: Assembly, shown: ShownText | None, watchdog: Watchdog | None) -> float:
+    """How long events may pile up, as waking for each costs more than reading it. Text begins without a wait."""
+    if not (shown and watchdog):
+        return 0.0
+    pace = CALL_PACE_SECONDS if assembly.has_call else TEXT_PACE_SECONDS if shown.has_begun else 0.0
+    return min(pace, watchdog.seconds / 4)
 
 
 async def wait_for_end(body: Body) -> None:

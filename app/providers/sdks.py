@@ -31,16 +31,16 @@ class Sdk:
         self._status_error: Any = status_error
         self._connection_error = connection_error
 
-    async def post(self, content: bytes, headers: Mapping[str, str]) -> Body:
+    async def post(self, pieces: list[bytes], headers: Mapping[str, str]) -> Body:
         client = self._client
         try:
             if client.first_options is None:
                 response = await client.post(
-                    self._path, content=content, cast_to=httpx2.Response, stream=True, options={"headers": headers}
+                    self._path, content=pieces, cast_to=httpx2.Response, stream=True, options={"headers": headers}
                 )
             else:
                 # This is all that `post` does, except that it builds the options anew, at a tenth of a turn's cost.
-                options = client.first_options.model_copy(update={"content": content, "headers": headers})
+                options = client.first_options.model_copy(update={"content": pieces, "headers": headers})
                 response = await client.request(httpx2.Response, options, stream=True)
         except self._status_error as error:
             raise from_response(error.status_code, error.response.headers, error.response.content) from None

@@ -5,6 +5,8 @@ from codecs import BOM_UTF8
 from app.providers.failures import Failure
 
 MAX_EVENT_BYTES = 16 * 2**20
+"""Of its data."""
+_FRAMING_BYTES = 1024
 
 
 class EventParser:
@@ -24,11 +26,14 @@ class EventParser:
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._held += len(chunk)
-        if self._held > MAX_EVENT_BYTES:
-            raise Failure("too_large", f"one event is over {MAX_EVENT_BYTES >> 20} MiB")
         self._unfinished.append(chunk)
-        if b"\n" not in chunk:
-            return []
+        may_be_too_large = self._held > MAX_EVENT_BYTES
+        events = self._complete_events() if b"\n" in chunk else []
+        if may_be_too_large and max([self._held - _FRAMING_BYTES, *map(len, events)]) > MAX_EVENT_BYTES:
+            raise Failure("too_large", f"one event is over {MAX_EVENT_BYTES >> 20} MiB")
+        return events
+
+    def _complete_events(self) -> list[bytes]:
         *lines, rest = b"".join(self._unfinished).removeprefix(BOM_UTF8).split(b"\n")
         self._unfinished = [rest]
         events, data = [], self._data

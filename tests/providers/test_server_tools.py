@@ -133,9 +133,9 @@ async def test_what_server_tools_found_outlives_the_reasoning_around_it(talk, st
 
 async def test_server_that_will_not_include_findings_is_asked_without(talk):
     refusal = Fail(400, message="Invalid value: 'web_search_call.results'.", param="include[1]")
-    await talk.step(GPT, refusal, "Hi.", prompt=BOTH)
+    await talk.step(GPT, Fail(500, message="Please include the request ID."), refusal, "Hi.", prompt=BOTH)
     await talk.step(GPT, "Hi.", prompt=BOTH)
-    assert [len(seen.body["include"]) for seen in talk.sim.requests] == [3, 1, 1]
+    assert [len(seen.body["include"]) for seen in talk.sim.requests] == [3, 3, 1, 1]
 
 
 async def test_objection_names_what_a_model_lacks(talk):

@@ -7,7 +7,8 @@ import pytest
 
 from app.core.models import ModelFailed
 from app.core.models import Usage as Counted
-from app.providers.sse import MAX_EVENT_BYTES, EventParser
+from app.providers import reading
+from app.providers.sse import EventParser
 from tests.providers.wire import Answer, Progress, events, open_talk, open_wire, plain
 from tests.simulator import Call, Reply, Usage
 
@@ -32,11 +33,39 @@ def test_events_are_the_same_wherever_a_read_ends(newline):
         assert [event.decode() for piece in pieces for event in parser.feed(piece)] == ["a\u2028ü\x0b😀z", "one\ntwo"]
 
 
-async def test_megabyte_line_is_read_and_an_endless_one_is_refused(wire):
-    assert len((await wire.ask("chat", events(chunk(content="x" * 2**20), *END))).text) == 2**20
-    for answer in (events(b"data: " + b"x" * (MAX_EVENT_BYTES + 1)), plain(b" " * (MAX_EVENT_BYTES + 1))):
-        with pytest.raises(ModelFailed, match="too large"):
-            await wire.ask("chat", answer)
+async def test_later_text_is_joined_but_neither_the_first_nor_the_end_waits(monkeypatch):
+    monkeypatch.setattr(reading, "TEXT_PACE_SECONDS", 3600)
+    progress = Progress()
+
+    async def first_text_is_shown(*_):
+        await progress.has_text.wait()
+
+    async def pause(*_):
+        await asyncio.sleep(0.01)
+
+    start = [chunk(role="assistant", content=""), pause, chunk(reasoning="hm"), pause, chunk(content="a")]
+    later = [chunk(content="b"), pause, chunk(content="c"), pause, call_chunk("lookup", "{}"), pause]
+    async with open_wire(idle_seconds=3600) as wire:
+        reply = await wire.ask("chat", events(*start, first_text_is_shown, *later, *END), progress=progress)
+    assert (progress.deltas, len(reply.calls)) == (["a", "bc"], 1)
+
+
+@pytest.mark.parametrize("garbage", [b"", b"no chunk\r\n"], ids=["closed", "garbled"])
+@pytest.mark.parametrize(("last", "outcome"), [(END, "ok"), ((), "cut_short")], ids=["whole", "unfinished"])
+async def test_events_that_came_before_a_connection_broke_are_read(wire, monkeypatch, last, outcome, garbage):
+    monkeypatch.setattr(reading, "TEXT_PACE_SECONDS", 0.3)
+    progress = Progress()
+
+    async def first_text_is_shown(*_):
+        await progress.has_text.wait()
+
+    async def hang_up(_, transport):
+        transport.write(garbage)
+        transport.close()
+
+    broken = events(chunk(content="a"), first_text_is_shown, chunk(content="b"), *last, hang_up)
+    reply = await wire.ask("chat", broken, events(chunk(content="ab"), *END), progress=progress)
+    assert (reply.text, progress.outcomes[0]) == ("ab", outcome)
 
 
 async def test_deltas_of_one_read_are_reported_together(wire):

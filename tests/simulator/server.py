@@ -93,6 +93,10 @@ class Simulator:
     def open_streams(self):
         return len(self._answering)
 
+    @property
+    def connections(self):
+        return self._runner.server.connections
+
     async def wait_for_requests(self, count, timeout=10):
         await self._until(lambda: self.request_count >= count, timeout)
 

@@ -1,5 +1,6 @@
 """What a test tells the simulator to answer, in terms that fit all three APIs."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
 
 from .wire import dumps
@@ -90,7 +91,7 @@ class Fail:
 
 @dataclass
 class Raw:
-    body: bytes | list[bytes]
+    body: bytes | Iterable[bytes]
     status: int = 200
     content_type: str | None = None  # By default, what the request asked for.
     headers: dict | None = None

@@ -68,7 +68,7 @@ class ChatAssembly(Assembly):
                 if field == "content":
                     self.deltas.append(visible_text(value))
             elif field == "tool_calls" and value:
-                is_progress = True
+                is_progress = self.has_call = True
                 for fragment in value:
                     self._add_to_call(fragment)
         if reason := choice.get("finish_reason"):

@@ -76,6 +76,7 @@ class _MessageAssembly(Assembly):
 
     def _start(self, index: int, block: JsonObject) -> None:
         self._blocks[index] = block
+        self.has_call |= block.get("type") == "tool_use"
         if text := block.get("text"):
             self.deltas.append(text)
 

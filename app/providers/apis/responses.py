@@ -48,6 +48,8 @@ class _ResponseAssembly(Assembly):
         match kind := event.get("type", ""):
             case "response.output_text.delta":
                 self.deltas.append(event["delta"])
+            case "response.function_call_arguments.delta":
+                self.has_call = True
             case "response.output_item.done":
                 self._items.append(event)
             case "response.completed" | "response.incomplete" | "response.failed":
