@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness.client import expect, problem
 from tests.imports.team import INTEGER, STRING, Team, document, names, operation, parameter, reasons, record
+from tests.tools.mcp_servers import Warehouse
 
 MINE = {"customer_id": "user.id"}
 
@@ -252,3 +253,11 @@ async def test_a_check_on_a_host_beyond_the_key_cannot_be_imported(team, gateway
     await Team(gateway, sim, backend, "crm").load(document({"/me": {"get": operation("me")}}))
     key = await gateway.new_key("tools", backends=["shop", "crm"], hosts=["127.0.0.1"])
     problem(await Team(key, sim, backend).post(shop(operation("refund", options={"check_with": "crm_me"}))), 403)
+
+
+async def test_a_staged_mcp_backend_is_asked_for_its_tools(gateway):
+    async with Warehouse().running() as server:
+        await gateway.define("/backends/depot?stage=true", {"kind": "mcp", "base_url": server.url})
+        report = expect(await gateway.post("/backends/depot/import?stage=true&dry_run=true", b""), 200)
+    assert "depot_cancel_order" in names(report)
+    assert expect(await gateway.get("/releases"), 200)["items"] == []

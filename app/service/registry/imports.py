@@ -18,6 +18,8 @@ from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 from app.service.registry.conversion import convert
 from app.service.registry.reach import require_backend, require_check, require_hosts
+from app.telemetry.metrics import Metrics
+from app.tools.outbound import Outbound
 from app.tools.sender import Sender
 
 MAX_DOCUMENT_BYTES = 32 * 2**20
@@ -68,12 +70,14 @@ class Imports:
     async def _discover(self, backend: Version, data: bytes, selection: Selection) -> Source:
         if data.strip() not in (b"", b"{}"):
             raise bad_document("An MCP server is asked for its tools, so the body must be empty.")
-        published = self.catalog.history.live["backend"].get(backend.name)
-        if published is None or published.etag != backend.etag:
-            raise Conflict("The backend is staged. Publish it first, so that its server can be asked for its tools.")
-        if (usable := await self.catalog.live_backend(backend.name)) is None:
+        if (usable := await self.catalog.with_secrets(backend)) is None:
             raise Conflict("The backend's secret cannot be read. Register the backend again.")
-        listed = await self.sender.discover(usable)
+        if backend is self.catalog.history.live["backend"].get(backend.name):
+            listed = await self.sender.discover(usable)
+        else:
+            # Staged settings must not replace those of the live backend's link.
+            async with Outbound() as outbound:
+                listed = await Sender(outbound, Metrics()).discover(usable)
         return await asyncio.to_thread(read_listing, listed, backend.name, selection, self.catalog.compile_tool)
 
 
