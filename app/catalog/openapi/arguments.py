@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from app.catalog.openapi.candidates import Unusable
-from app.catalog.openapi.keywords import is_file, types_in
+from app.catalog.openapi.keywords import has_alternatives, is_file, types_in
 from app.catalog.openapi.names import snake_case
 from app.catalog.openapi.references import References, as_list, as_object
 from app.catalog.openapi.schemas import extras_of, input_schema, writable_properties
@@ -150,8 +150,8 @@ def _best(content: JsonObject) -> str:
 
 def _is_record(schema: JsonObject) -> bool:
     """Whether its fields can stand beside the parameters, as arguments of their own."""
-    has_alternatives = not schema.keys().isdisjoint(("oneOf", "anyOf"))
-    return bool(schema.get("properties")) and "object" in types_in(schema) and not has_alternatives
+    is_closed = schema.get("additionalProperties") is False and "patternProperties" not in schema
+    return bool(schema.get("properties") or is_closed) and "object" in types_in(schema) and not has_alternatives(schema)
 
 
 def _as_text(kind: str, schema: JsonObject) -> JsonObject:

@@ -20,6 +20,7 @@ from app.core.jsontext import JsonObject
 
 _METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 _MAX_TAGS = 100
+_ADDRESS = re.compile(r"(?:[^/]*//([^/?#]*)|([^/]*[.}][^/?#]*))?([^?#]*)")
 
 
 class Destination(Struct, frozen=True):
@@ -54,7 +55,7 @@ def read_openapi(
     source = Source(str(as_object(document.get("info")).get("title", ""))[:200])
     source.candidates = [operation.candidate for operation in operations]
     source.warnings = selection.mark(backend.name, source.candidates)
-    if warning := _address_warning(document, backend):
+    if warning := _path_warning(_addresses(document), backend):
         source.warnings.append(f"The document {warning}.")
     for operation in operations:
         if operation.candidate.is_wanted and not operation.candidate.reason:
@@ -105,18 +106,32 @@ def _convert(operation: Operation, backend: Destination, compile_tool: CompileTo
         candidate.define(backend.name, operation.fields(), compile_tool)
     except (Unusable, Invalid) as error:
         candidate.reason = str(error)
-    if warning := _address_warning(operation.path_item | operation.written, backend):
+    own = _addresses(operation.path_item | operation.written)
+    if warning := _path_warning(own, backend) or _host_warning(own, operation.document, backend):
         candidate.warnings.append(f"it {warning}")
 
 
-def _address_warning(holder: JsonObject, backend: Destination) -> str | None:
-    addresses = [_server_url(as_object(server)) for server in as_list(holder.get("servers"))]
-    addresses += [str(holder["basePath"])] if "basePath" in holder else []
-    paths = [re.sub(r"^([^/]*//[^/]*|[^/]*[.}][^/]*)|[?#].*", "", address).strip("/") for address in addresses]
+def _addresses(holder: JsonObject) -> list[tuple[str, str]]:
+    """The host, if any, and the path of each server."""
+    urls = [_server_url(as_object(server)) for server in as_list(holder.get("servers"))]
+    urls += [str(holder["basePath"])] if "basePath" in holder else []
+    return [(found[1] or found[2] or "", found[3].strip("/")) for found in map(_ADDRESS.match, urls) if found]
+
+
+def _path_warning(addresses: list[tuple[str, str]], backend: Destination) -> str | None:
     ours = urlsplit(backend.base_url).path.strip("/")
-    if not paths or ours in paths:
+    if not addresses or any(path == ours for _, path in addresses):
         return None
-    return f"is served under `/{paths[0][:200]}`, but calls go to the backend's `base_url`, under `/{ours}`"
+    return f"is served under `/{addresses[0][1][:200]}`, but calls go to the backend's `base_url`, under `/{ours}`"
+
+
+def _host_warning(addresses: list[tuple[str, str]], document: JsonObject, backend: Destination) -> str | None:
+    if not addresses:
+        return None
+    usual = {"", urlsplit(backend.base_url).netloc, *(host for host, _ in _addresses(document))}
+    if any(host in usual for host, _ in addresses):
+        return None
+    return f"is served by `{addresses[0][0][:200]}`, but calls go to the backend's `base_url`"
 
 
 def _server_url(server: JsonObject) -> str:

@@ -30,6 +30,10 @@ def types_in(schema: JsonObject) -> list[str]:
     return known or (["object"] if "properties" in schema else ["array"] if "items" in schema else [])
 
 
+def has_alternatives(schema: JsonObject) -> bool:
+    return "oneOf" in schema or "anyOf" in schema
+
+
 def is_file(schema: JsonObject) -> bool:
     return schema.get("type") == "file" or schema.get("format") == "binary" or "contentMediaType" in schema
 
@@ -37,7 +41,9 @@ def is_file(schema: JsonObject) -> bool:
 def notes(schema: JsonObject, length: int) -> JsonObject:
     """What may be said beside a `$ref`."""
     found: JsonObject = {}
-    description = plain(schema.get("description"), length) if length else ""
+    # gRPC's generator puts comments in the title. Others only capitalise the name there.
+    title = schema["title"] if re.search(" [a-z]", str(schema.get("title"))) else None
+    description = plain(schema.get("description") or title, length) if length else ""
     if schema.get("deprecated") is True:
         description = f"Deprecated. {description}".strip()
     if description:

@@ -17,6 +17,7 @@ OPTIONS = "x-toolgate"
 
 _PLACES = {place.lower(): place for place in ("path", "query", "header", "cookie", "formData", "body")}
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+_FRAMEWORK_PLACEHOLDER = re.compile(r"(?<=/):(\w+)|<(?:\w+:)?(\w+)>", re.ASCII)
 _JSON_TYPE = re.compile(r"application/([\w.-]{1,100}\+)?json(;[ -~]{0,100}[!-~])?", re.ASCII)
 _FROM_THE_DOCUMENT = ("backend", "http", "input_schema", "parameters", "function")
 _ADVICE = {
@@ -96,6 +97,7 @@ class Operation:
         declared = self._declared_parameters()
         # A fragment is never sent. Documents add one to list a path twice.
         path, _, query = (self.candidate.path or "").partition("#")[0].partition("?")
+        path = _FRAMEWORK_PLACEHOLDER.sub(r"{\1\2}", path)
         parameters = [
             declared.get(("path", name), declared.get(("path", name.rstrip("+*")), {"schema": {"type": "string"}}))
             | {"in": "path", "name": name}
@@ -125,7 +127,7 @@ class Operation:
         return role == "selector"
 
     def _request_body(self, parameters: list[JsonObject]) -> JsonObject | None:
-        consumes = self.written.get("consumes") or self.document.get("consumes")
+        consumes = self.written.get("consumes", self.document.get("consumes"))
         body = self.references.follow(self.written.get("requestBody")) or swagger.request_body(parameters, consumes)
         if not body or not as_object(body.get("content")):
             return None

@@ -70,11 +70,14 @@ class References:
             if len(parts) > MAX_PARTS:
                 raise Unusable(f"one of its schemas is an `allOf` of more than {MAX_PARTS} others")
         folded: JsonObject = {}
+        fallback: JsonObject = {}
         for part in parts.values():
             for keyword, value in self._without_own_family(part, parts).items():
-                if keyword not in ("$ref", "allOf"):
+                if keyword == "type" and value in ("object", "string") and ("$ref" in part or "allOf" in part):
+                    fallback[keyword] = value  # Generators write these beside a reference to anything.
+                elif keyword not in ("$ref", "allOf"):
                     _merge(folded, keyword, value)
-        return folded
+        return fallback | folded
 
     def _without_own_family(self, part: JsonObject, parts: dict[int, JsonObject]) -> JsonObject:
         """A parent may list its children as alternatives. A child that extends it has made that choice."""

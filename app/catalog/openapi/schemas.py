@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from app.catalog.openapi.candidates import Unusable
-from app.catalog.openapi.keywords import assertions, items_of, notes, types_in
+from app.catalog.openapi.keywords import assertions, has_alternatives, items_of, notes, types_in
 from app.catalog.openapi.names import snake_case
 from app.catalog.openapi.references import ANNOTATIONS, References, as_list, as_object
 from app.core.jsontext import JsonObject, dumps
@@ -17,6 +17,7 @@ LAST_RESORT_BYTES = 200_000
 _HOLDS_SCHEMAS = frozenset(
     ("properties", "patternProperties", "items", "prefixItems", "additionalProperties", "oneOf", "anyOf")
 )
+_SHOWS_A_VALUE = frozenset(("const", "enum", "default", "example", "examples"))
 
 
 class _Detail(NamedTuple):
@@ -74,9 +75,11 @@ def writable_properties(references: References, schema: JsonObject) -> tuple[Jso
 
 def extras_of(schema: JsonObject) -> Any:
     """What undeclared properties must be like, or None if the schema does not say."""
-    if "discriminator" in schema and schema.keys().isdisjoint(("oneOf", "anyOf")):
+    if "discriminator" in schema and not has_alternatives(schema):
         return True  # The subtypes, which are declared elsewhere, have more.
     extras = schema.get("additionalProperties", schema.get("unevaluatedProperties"))
+    if extras is False and has_alternatives(schema):
+        return None  # It would shut out their properties too. What none of them declares is refused anyway.
     return True if extras == {} else extras if isinstance(extras, bool | dict) else None
 
 
@@ -107,7 +110,10 @@ class _Writer:
             definitions[name] = shared.written
             for use in shared.uses:
                 use["$ref"] = f"#/$defs/{name}"
-        return schema | {"$defs": definitions} if definitions else schema
+        schema |= {"$defs": definitions} if definitions else {}
+        if len(dumps(schema)) > self._detail.budget:
+            raise _OverBudget
+        return schema
 
     def _write(self, original: Any, level: int) -> JsonObject:
         schema = self._references.fold(original)
@@ -128,8 +134,9 @@ class _Writer:
         return self._whole(schema, level) | said
 
     def _spend(self, written: JsonObject) -> None:
+        """Gives up early on what cannot fit. The count is rough, so it leaves a margin."""
         self._bytes += len(dumps(written))
-        if self._bytes > self._detail.budget:
+        if self._bytes > 1.25 * self._detail.budget:
             raise _OverBudget
 
     def _whole(self, schema: JsonObject, level: int) -> JsonObject:
@@ -142,11 +149,26 @@ class _Writer:
             written["items"] = self._write(items_of(schema), level + 1)
         for keyword in ("allOf", "anyOf", "oneOf"):
             if branches := as_list(schema.get(keyword)):
-                # Published alternatives often overlap, or differ only past a cut, and then no value is exactly one.
-                is_loose = keyword == "oneOf" and any(types_in(self._references.fold(part)) for part in branches)
-                parts = [self._write(_tagged(schema, branch), level + 1) for branch in branches]
+                # Published alternatives often overlap, or differ only in what is left out: no value is exactly one.
+                said = {key for branch in branches for key in self._references.fold(branch)} - ANNOTATIONS
+                is_loose = keyword == "oneOf" and said != {"required"}
+                parts = [self._write(self._tagged(schema, branch), level + 1) for branch in branches]
                 written["anyOf" if is_loose and "anyOf" not in written else keyword] = parts
         return written
+
+    def _tagged(self, schema: JsonObject, branch: Any) -> Any:
+        """An alternative, with the value that the discriminator must have to choose it."""
+        discriminator = as_object(schema.get("discriminator"))
+        name, reference = discriminator.get("propertyName"), as_object(branch).get("$ref")
+        if not isinstance(name, str) or not isinstance(reference, str):
+            return branch
+        own_name, fold, tags = reference.rpartition("/")[2], self._references.fold, []
+        if mapping := as_object(discriminator.get("mapping")):
+            tags = [tag for tag, target in mapping.items() if target in (reference, own_name)]
+        elif reference.startswith(("#/components/schemas/", "#/definitions/")):
+            declared = as_object(schema.get("properties")) | as_object(fold(branch).get("properties"))
+            tags = [own_name] if name in declared and _SHOWS_A_VALUE.isdisjoint(fold(declared[name])) else []
+        return {"allOf": [branch, {"properties": {name: {"enum": tags}}, "required": [name]}]} if tags else branch
 
     def _members(self, schema: JsonObject, level: int) -> JsonObject:
         properties, required = writable_properties(self._references, schema)
@@ -170,14 +192,3 @@ def _sole_reference(original: Any) -> str | None:
         parts = [part for part in as_list(said["allOf"]) if not as_object(part).keys() <= ANNOTATIONS]
         return _sole_reference(parts[0]) if len(parts) == 1 else None
     return str(said["$ref"]) if said.keys() == {"$ref"} else None
-
-
-def _tagged(schema: JsonObject, branch: Any) -> Any:
-    """An alternative, with the value that the discriminator must have to choose it."""
-    discriminator = as_object(schema.get("discriminator"))
-    name, reference = discriminator.get("propertyName"), as_object(branch).get("$ref")
-    if not isinstance(name, str) or not isinstance(reference, str):
-        return branch
-    spellings = (reference, reference.rpartition("/")[2])
-    tags = [tag for tag, target in as_object(discriminator.get("mapping")).items() if target in spellings]
-    return {"allOf": [branch, {"properties": {name: {"enum": tags}}, "required": [name]}]} if tags else branch

@@ -26,7 +26,7 @@ def modern_parameter(parameter: JsonObject) -> JsonObject:
 def request_body(parameters: list[JsonObject], consumes: object) -> JsonObject | None:
     """From the modernised `body` and `formData` parameters."""
     types = [str(media_type) for media_type in as_list(consumes)]
-    for whole in parameters:
+    for whole in reversed(parameters):  # The operation's own come after those of its path.
         if whole["in"] == "body":
             return whole | {
                 "content": {name: {"schema": whole.get("schema", {})} for name in types or ["application/json"]}
