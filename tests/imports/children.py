@@ -4,6 +4,11 @@ import asyncio
 import signal
 
 
+def allocate(sizes):
+    """Work for such a process."""
+    return [len(bytes(size)) for size in sizes]
+
+
 class Children:
     def __init__(self, monkeypatch, hold=False):
         """With `hold`, each is stopped before it gets its work."""
@@ -21,8 +26,8 @@ class Children:
     async def next(self):
         return await self._new.get()
 
-    def release(self):
+    def release(self, *chosen):
         self._hold = False
-        for process in self.started:
+        for process in chosen or self.started:
             if process.returncode is None:
                 process.send_signal(signal.SIGCONT)
