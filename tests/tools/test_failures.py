@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from tests.harness.client import eventually
 from tests.tools.wire import WireServer, hang, reply, reset, tool
 
 EFFECTS = ("read", "idempotent", "write")
@@ -156,6 +157,19 @@ async def test_the_breaker_opens_for_one_backend_and_closes_after_a_probe(calls,
     monkeypatch.setattr("app.core.breaker.Breaker.seconds_to_probe", 0)
     assert (await calls(tool())).error is None
     assert calls.metric("toolgate_breaker_open") == 0
+
+
+async def test_a_breaker_that_gets_no_more_calls_closes(calls, dead_url, monkeypatch):
+    for _ in range(3):
+        await calls(tool(), base_url=dead_url)
+    monkeypatch.setattr("app.core.breaker.FORGET_AFTER_SECONDS", 0.05)
+    assert calls.metric("toolgate_breaker_open") == 1
+    await calls(tool(), base_url=dead_url)
+
+    async def is_closed():
+        return calls.metric("toolgate_breaker_open") == 0
+
+    await eventually(is_closed)
 
 
 async def test_a_mended_backend_is_tried_at_once(calls, dead_url):
