@@ -320,3 +320,78 @@ def test_a_refusal_stays_short_however_much_is_wrong():
     told = refusal(tool(dict.fromkeys(names, choices)), dict.fromkeys(names, "x" * 5000))
     assert told["message"].startswith(names[0])
     assert len(told["message"]) <= 1000
+
+
+def wrapped(schema, times, wrap):
+    for _ in range(times):
+        schema = wrap(schema)
+    return schema
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(
+    ("schema", "small", "large"),
+    [
+        ({"pattern": "a[ab]{1000}c|$"}, "ab" * 500, "ab" * 100_000),
+        ({"patternProperties": {"a[ab]{500}c|$": {}}}, {"ab": 1}, {"ab" * 100_000: 1}),
+        ({"items": {"enum": [{"a": n} for n in range(9000)]}}, [{"a": 8999}], [{"a": 8999}] * 9000),
+        ({"items": {"enum": [n + 0.5 for n in range(2000)]}}, [1999.5], [1999.5] * 2000),
+        ({"items": {"anyOf": [{"const": n} for n in range(1000)]}}, [999] * 20, [999] * 19_000),
+        ({"items": {"multipleOf": 1e-300}}, [1e300], [1e300] * 19_000),
+        ({"allOf": [{"uniqueItems": True}] * 500}, [1, 2], list(range(19_000))),
+        ({"patternProperties": {f"^k|{n}": {} for n in range(99)}}, {"k": 1}, {f"k{n}": 1 for n in range(19_000)}),
+        ({"items": shape(**{f"p{n}": {} for n in range(2000)})}, [{"p1": 1}], [{"p1": 1}] * 9000),
+        ({"format": "regex"}, "(?<n>a)", "".join(f"(?<n{n}>a)" for n in range(40_000))),
+        (wrapped({}, 28, lambda inner: {"contains": inner, "unevaluatedItems": False}), 1, nested(28)),
+    ],
+    ids=[
+        "pattern",
+        "name",
+        "objects",
+        "fractions",
+        "union",
+        "multiple",
+        "unique",
+        "names",
+        "wide",
+        "regex",
+        "unevaluated",
+    ],
+)
+def test_arguments_that_would_take_seconds_to_check_are_refused_unchecked(schema, small, large, strict):
+    compiled = tool({"$v": schema}, method="POST", strict=strict)
+    assert refusal(compiled, {"v": small}) is None
+    assert "too long to check" in refusal(compiled, {"v": large})["message"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"uniqueItems": True, "items": {"minimum": 0}}, list(range(19_999))),
+        ({"items": shape(**dict.fromkeys("abc", INTEGER | {"nullable": True}))}, [dict.fromkeys("abc", 1)] * 4999),
+        ({"items": {"enum": [str(n) for n in range(9000)]}}, ["8999"] * 19_999),
+        ({"items": {"pattern": "^[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{12}$"}}, ["00000000-0000-000000000000"] * 19_999),
+        ({"pattern": "^[A-Za-z0-9+/]*={0,2}$"}, "A" * 999_000),
+        ({"pattern": r"^(.|\n){1,900}$"}, "a" * 900),
+    ],
+    ids=["unique", "rows", "words", "ids", "base64", "text"],
+)
+def test_ordinary_schemas_take_arguments_of_the_full_size(schema, value):
+    assert refusal(tool({"v": schema}, method="POST", strict=True), {"v": value}) is None
+
+
+def test_a_failure_that_would_take_too_long_to_explain_is_still_one():
+    told = refusal(tool({"v": {"pattern": "a[ab]{1000}c"}}, method="POST"), {"v": "ab" * 1000})
+    assert told["message"] == "arguments: do not fit the schema, and are too large to say where"
+
+
+def test_schemas_that_would_take_seconds_to_compile_are_refused():
+    assert "256 characters" in invalid(properties={"a" * 257: {}}).message
+    assert tool({"a" * 256: {"pattern": "a" * 20_000}})
+    for pattern in ("a" * 20_001, r"\pL" * 200, "(?i)" + r"[\u0000-\uffff]" * 5):
+        assert "20,000 characters" in invalid(properties={"a": {"pattern": pattern}}).message
+    named = {f"a{n}": {"pattern": rf"(?<a>x{n})\p{{L}}{{15}}"} for n in range(9)}
+    assert "8 large patterns" in invalid(properties=named).message
+    inner = wrapped({"description": "x" * 200_000}, 3, lambda schema: {"items": schema})
+    overlapping = shape(**{f"a{n}": ref("a" + "/items" * n) for n in range(3)}) | {"$defs": {"a": inner}}
+    assert "512,000 bytes" in invalid(input_schema=overlapping).message

@@ -8,9 +8,10 @@ from typing import Any
 from jsonschema_rs import Draft202012Validator
 
 from app.core.calls import CallRefused
-from app.core.jsontext import JsonObject, dumps, is_too_deep
+from app.core.jsontext import JsonObject, dumps
 from app.core.text import shortened
 from app.tools.schema.dialect import Location, Schema
+from app.tools.schema.effort import MAX_STEPS, Effort, Work
 from app.tools.schema.offer import choose_aliases
 from app.tools.schema.problems import UNDECLARED, Problem, problems
 from app.tools.schema.structure import Structure, declared_names, member_schemas
@@ -24,6 +25,7 @@ MAX_LONG_INTEGERS = 300
 MAX_PROBLEMS = 5
 
 _TOO_LARGE = 10**MAX_DIGITS
+_TOO_MUCH_WORK = "The arguments would take too long to check against this schema. Send fewer items or shorter text."
 
 
 class ArgumentReader:
@@ -32,25 +34,36 @@ class ArgumentReader:
         self._originals = {alias: name for name, alias in self.aliases.items()}
         self._structure = structure
         self._validator = validator
+        self._effort = Effort(structure, self.aliases)
         self._hidden = hidden
 
     def restore(self, arguments: JsonObject, *, strict: bool) -> JsonObject:
         """Arguments past the limits are left as they are, for `validate` to refuse."""
-        if not (strict or self.aliases) or is_too_deep(arguments, MAX_ARGUMENT_DEPTH):
+        if not (strict or self.aliases):
+            return arguments
+        try:
+            self._admit(arguments)
+        except CallRefused:
             return arguments
         restored: JsonObject = self._restore(arguments, [self._structure.root], strict)
         return restored
 
     def validate(self, arguments: JsonObject) -> None:
         """Raises `CallRefused`."""
-        _check_limits(arguments)
-        root = self._structure.root
+        work, root = self._admit(arguments), self._structure.root
         if self._validator.is_valid(arguments):
             found: Iterator[Problem] = ((at, UNDECLARED) for at in self._structure.undeclared(arguments, [root]))
+        elif work.to_explain > MAX_STEPS:
+            found = iter([((), "do not fit the schema, and are too large to say where")])
         else:
             found = problems(self._structure, root, arguments)
         if first := list(islice(found, MAX_PROBLEMS)):
             raise self.refusal(*first)
+
+    def _admit(self, arguments: JsonObject) -> Work:
+        if (work := self._effort.of(arguments, _checked_size(arguments))).to_check > MAX_STEPS:
+            raise CallRefused("invalid_arguments", _TOO_MUCH_WORK)
+        return work
 
     def refusal(self, *found: Problem) -> CallRefused:
         if any(location and location[0] in self._hidden for location, _ in found):
@@ -65,16 +78,21 @@ class ArgumentReader:
         return shortened("".join(steps).removeprefix("."), 160) or "arguments"
 
     def _restore(self, value: Any, schemas: list[Schema], strict: bool) -> Any:
-        if type(value) not in (dict, list) or not (nodes := self._structure.possible(schemas)):
+        if not value or not (nodes := self._structure.possible(schemas)):
             return value
+
+        def inner(step: str | int, member: Any) -> Any:
+            is_container = type(member) is dict or type(member) is list
+            return self._restore(member, member_schemas(nodes, step), strict) if is_container else member
+
         if type(value) is list:
-            return [self._restore(item, member_schemas(nodes, index), strict) for index, item in enumerate(value)]
+            return [inner(index, item) for index, item in enumerate(value)]
         declared = declared_names(nodes)
         restored = {}
         for key, member in value.items():
             name = self._originals[key] if self._originals.get(key) in declared else key
             if not (strict and member is None and name in declared and self._means_absent(name, schemas, nodes)):
-                restored[name] = self._restore(member, member_schemas(nodes, name), strict)
+                restored[name] = inner(name, member)
         return restored
 
     def _means_absent(self, name: str, schemas: list[Schema], nodes: list[JsonObject]) -> bool:
@@ -88,7 +106,7 @@ class ArgumentReader:
         )
 
 
-def _check_limits(arguments: JsonObject) -> None:
+def _checked_size(arguments: JsonObject) -> int:
     level: list[Any] = [arguments]
     count = long_integers = 0
     for _ in range(MAX_ARGUMENT_DEPTH + 1):
@@ -113,3 +131,4 @@ def _check_limits(arguments: JsonObject) -> None:
         raise CallRefused("invalid_arguments", "The arguments hold text that is not valid Unicode.") from None
     if size > MAX_ARGUMENT_BYTES:
         raise CallRefused("invalid_arguments", f"The arguments must be at most {MAX_ARGUMENT_BYTES:,} bytes.")
+    return size

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from jsonschema_rs import Draft202012Validator, RegexOptions, ValidationError
+from jsonschema_rs import Draft202012Validator, ValidationError
 
 from app.core.errors import Invalid
 from app.core.jsontext import JsonObject, dumps, is_too_deep
+from app.tools.schema.patterns import LINEAR_TIME, UNSAFE_PATTERN, Patterns
 
 Schema = JsonObject | bool
 Location = tuple[str | int, ...]
@@ -18,8 +18,8 @@ MAX_SCHEMA_BYTES = 256_000
 MAX_SCHEMA_DEPTH = 64
 MAX_SUBSCHEMAS = 5000
 MAX_DEFINITIONS = 500
-MAX_PATTERNS = 100
-MAX_LARGE_PATTERNS = 8
+MAX_REFERRED_BYTES = 2 * MAX_SCHEMA_BYTES
+MAX_PROPERTY_NAME = 256
 
 DEFINITIONS = "#/$defs/"
 COMBINATORS = ("allOf", "anyOf", "oneOf")
@@ -41,23 +41,11 @@ _KEYWORDS = ASSERTIONS.union(
     ("$ref", "minContains", "maxContains", "title", "description", "default", "examples"),
 )
 
-_LINEAR_TIME = RegexOptions(size_limit=1 << 20)
-_SMALL = RegexOptions(size_limit=1 << 17)
-_UNSAFE_PATTERN = "cannot be matched in linear time (it is malformed or too large, or has lookaround or backreferences)"
-
 
 def validator_for(schema: Schema) -> Draft202012Validator:
     return Draft202012Validator(
-        schema, offline=True, validate_formats=True, pattern_options=_LINEAR_TIME, mask="the value"
+        schema, offline=True, validate_formats=True, pattern_options=LINEAR_TIME, mask="the value"
     )
-
-
-@lru_cache(maxsize=256)
-def pattern_matcher(pattern: str) -> Callable[[str], bool] | None:
-    try:
-        return validator_for({"pattern": pattern}).is_valid
-    except ValidationError:
-        return None
 
 
 def field_name(location: Location) -> str:
@@ -93,12 +81,15 @@ class Translation:
         self._original = original
         self._names: dict[Location, str] = {}
         self._targets: list[tuple[Location, Any]] = []
-        self._patterns: dict[str, bool] = {}
-        self._large_patterns = 0
+        self._patterns = Patterns()
         self._subschemas = 0
         self.root: JsonObject = self._translate(original, ())
         # The list grows as references are found, so a long chain of them needs no recursion.
+        referred_bytes = 0
         for location, target in self._targets:
+            # A part that lies inside several targets is compiled once for each.
+            if (referred_bytes := referred_bytes + len(dumps(target))) > MAX_REFERRED_BYTES:
+                raise Invalid("input_schema", f"must refer to at most {MAX_REFERRED_BYTES:,} bytes of definitions")
             self.definitions[self._names[location]] = self._translate(target, location)
 
     def compile(self) -> Draft202012Validator:
@@ -116,6 +107,9 @@ class Translation:
     def _translate(self, original: Any, at: Location) -> Any:
         if not isinstance(original, dict):
             return original
+        # The validator keeps the whole path to each subschema.
+        if at and len(str(at[-1])) > MAX_PROPERTY_NAME:
+            raise Invalid(field_name(at), f"must have a name of at most {MAX_PROPERTY_NAME} characters")
         self._subschemas += 1
         if self._subschemas > MAX_SUBSCHEMAS:
             raise Invalid("input_schema", f"must have at most {MAX_SUBSCHEMAS:,} subschemas")
@@ -160,32 +154,13 @@ class Translation:
         if isinstance(node.get("pattern"), str):
             # JavaScript reads the hyphen in `[\w-.]` as itself, where other engines see a broken range.
             node["pattern"] = re.sub(r"(?<!\\)(\\[wds])-(?=[^][]{1,40}\])", r"\1\\-", node["pattern"])
-        if isinstance(pattern := node.get("pattern"), str) and not self._can_run(pattern):
+        if isinstance(pattern := node.get("pattern"), str) and not self._patterns.can_run(pattern):
             del node["pattern"]
-            self.unenforced.append((field_name((*at, "pattern")), f"cannot be enforced, because it {_UNSAFE_PATTERN}"))
-            self.warnings.append(f"{field_name((*at, 'pattern'))}: is not enforced, because it {_UNSAFE_PATTERN}")
-        if isinstance(patterns := node.get("patternProperties"), dict) and not all(map(self._can_run, patterns)):
-            raise Invalid(field_name((*at, "patternProperties")), f"has a pattern that {_UNSAFE_PATTERN}")
-
-    def _can_run(self, pattern: str) -> bool:
-        if pattern not in self._patterns:
-            self._patterns[pattern] = pattern_matcher(pattern) is not None
-            self._large_patterns += _is_large(pattern)
-            if len(self._patterns) > MAX_PATTERNS or self._large_patterns > MAX_LARGE_PATTERNS:
-                reason = f"must have at most {MAX_PATTERNS} different patterns, and {MAX_LARGE_PATTERNS} large patterns"
-                raise Invalid("input_schema", reason)
-        return self._patterns[pattern]
-
-
-def _is_large(pattern: str) -> bool:
-    """Whether it takes milliseconds to compile, as a counted repeat of a Unicode class does."""
-    if "{" not in pattern:
-        return False
-    try:
-        Draft202012Validator({"pattern": pattern}, pattern_options=_SMALL)
-    except ValidationError:
-        return "(?" not in pattern.replace("(?:", "")
-    return False
+            self.unenforced.append((field_name((*at, "pattern")), f"cannot be enforced, because it {UNSAFE_PATTERN}"))
+            self.warnings.append(f"{field_name((*at, 'pattern'))}: is not enforced, because it {UNSAFE_PATTERN}")
+        patterns = node.get("patternProperties")
+        if isinstance(patterns, dict) and not all(map(self._patterns.can_run, patterns)):
+            raise Invalid(field_name((*at, "patternProperties")), f"has a pattern that {UNSAFE_PATTERN}")
 
 
 def _check_size(schema: JsonObject) -> None:

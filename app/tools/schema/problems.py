@@ -5,13 +5,17 @@ recursive schema. This follows one alternative, and only as far as it is read.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
-from app.core.jsontext import JsonObject, dumps
+from jsonschema_rs import Draft202012Validator
+
+from app.core.jsontext import JsonObject, dumps, loads
 from app.tools.schema.dialect import ASSERTIONS, Location, Schema, types_of, validator_for
 from app.tools.schema.structure import Structure, member_schemas, members
 
 UNDECLARED = "is not a known argument"
+_OF_THE_VALUE = ASSERTIONS - {"required", "dependentRequired"}
 
 Problem = tuple[Location, str]
 
@@ -55,19 +59,27 @@ def _causes(structure: Structure, node: JsonObject, value: Any, at: Location) ->
 
 
 def _failed_assertions(node: JsonObject, value: Any, at: Location) -> Iterator[Problem]:
-    for error in validator_for({keyword: node[keyword] for keyword in node if keyword in ASSERTIONS}).iter_errors(
-        value
-    ):
-        if error.kind.name == "required":
-            yield (*at, error.kind.as_dict()["property"]), "is required"
-        elif error.kind.name == "enum":
+    if type(value) is dict:
+        needed = [name for key, names in node.get("dependentRequired", {}).items() if key in value for name in names]
+        yield from (((*at, name), "is required") for name in (*node.get("required", ()), *needed) if name not in value)
+    own = {keyword: node[keyword] for keyword in node if keyword in _OF_THE_VALUE}
+    for error in _validator(dumps(own)).iter_errors(value):
+        if error.kind.name == "enum":
             yield at, f"must be one of {dumps(node['enum']).decode()}"
         else:
             yield at, error.message
 
 
+@lru_cache(maxsize=64)
+def _validator(schema: bytes) -> Draft202012Validator:
+    """A recursive schema, or a wide union, asks for the same one many times."""
+    return validator_for(loads(schema))
+
+
 def _has_type_of(structure: Structure, branch: Schema, value: Any) -> bool:
-    return all(validator_for({"type": n["type"]}).is_valid(value) for n in structure.certain([branch]) if "type" in n)
+    return all(
+        _validator(dumps({"type": n["type"]})).is_valid(value) for n in structure.certain([branch]) if "type" in n
+    )
 
 
 def _distance(structure: Structure, branch: Schema, value: Any) -> tuple[int, int]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
-from urllib.parse import quote
 
 from jsonschema_rs import Draft202012Validator
 
@@ -16,10 +15,10 @@ from app.tools.schema.dialect import (
     Translation,
     field_name,
     map_children,
-    pattern_matcher,
     types_of,
     validator_for,
 )
+from app.tools.schema.patterns import pattern_matcher
 
 MAX_COMBINED = 2000
 MAX_COMBINED_DEPTH = 32
@@ -99,19 +98,19 @@ class Structure:
     @cached_property
     def _any_part(self) -> Draft202012Validator:
         """One validator for all subschemas, each under its own key, so that what they share is compiled once."""
-        parts: JsonObject = {}
-
-        def add(node: Schema, at: Location) -> None:
-            if isinstance(node, dict):
-                steps = (quote(str(step).replace("~", "~0").replace("/", "~1")) for step in at)
-                parts[str(id(node))] = {"$ref": DEFINITIONS + "/".join(steps)}
-                map_children(node, lambda child, step: add(child, at + step))
-
         # No definition's name has a dot.
-        definitions = {**self.definitions, ".root": self.root}
-        for name, definition in definitions.items():
-            add(definition, (name,))
-        return validator_for({"properties": parts, "$defs": definitions})
+        flat: JsonObject = {}
+        parts: dict[str, JsonObject] = {}
+
+        def referred(node: Schema, _: Location = ()) -> Schema:
+            if isinstance(node, bool):
+                return node
+            flat[f".{id(node)}"] = map_children(node, referred)
+            return parts.setdefault(str(id(node)), {"$ref": f"{DEFINITIONS}.{id(node)}"})
+
+        referred(self.root)
+        named = {name: referred(definition) for name, definition in self.definitions.items()}
+        return validator_for({"properties": parts, "$defs": flat | named})
 
     def undeclared(self, value: Any, schemas: Iterable[Schema], at: Location = ()) -> Iterator[Location]:
         """The properties in a valid value that no schema which it satisfies declares or allows."""
@@ -158,10 +157,15 @@ class Structure:
         referred = [self.definitions[node["$ref"].removeprefix(DEFINITIONS)]] if "$ref" in node else []
         return [*referred, *node.get("allOf", ())]
 
-    def _offered(self, node: JsonObject) -> list[Schema]:
+    @staticmethod
+    def optional(node: JsonObject) -> list[Schema]:
+        """What `node` includes for some values only."""
         conditional = [node[keyword] for keyword in ("then", "else") if keyword in node]
         alternatives = [*node.get("anyOf", ()), *node.get("oneOf", ()), *node.get("dependentSchemas", {}).values()]
-        return [*self.included(node), *alternatives, *conditional]
+        return [*alternatives, *conditional]
+
+    def _offered(self, node: JsonObject) -> list[Schema]:
+        return [*self.included(node), *self.optional(node)]
 
     @staticmethod
     def _closure(schemas: Iterable[Schema], parts_of: Callable[[JsonObject], list[Schema]]) -> list[JsonObject]:
