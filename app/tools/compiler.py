@@ -6,14 +6,14 @@ from app.core.caller import Caller
 from app.core.calls import PreparedCall, Tool
 from app.core.definitions.tool import ToolDefinition
 from app.core.errors import Invalid
-from app.core.jsontext import JsonObject
+from app.core.jsontext import JsonObject, dumps
 from app.core.models import ToolOffer
 from app.core.tool_search import SEARCH_TOOL
+from app.core.wire_names import folded
 from app.tools.binding import bound_value, login_required
-from app.tools.expressions import Failed, compile_expression, evaluate, fields_read
+from app.tools.expressions import Failed, compile_expression, evaluate, fields_read, weight
 from app.tools.mcp.plan import McpPlan
 from app.tools.request.layout import placed_arguments
-from app.tools.request.names import folded
 from app.tools.request.plan import Plan
 from app.tools.request.styles import Unsendable
 from app.tools.results import Shaper
@@ -21,6 +21,8 @@ from app.tools.schema.arguments import ArgumentReader
 from app.tools.schema.dialect import Translation, types_of
 from app.tools.schema.offer import Offer
 from app.tools.schema.structure import Structure, declared_names, member_schemas
+
+MAX_CONDITION_WORK = 100_000
 
 
 def compile_tool(name: str, definition: ToolDefinition) -> Tool:
@@ -60,6 +62,7 @@ class CompiledTool:
             for argument in definition.bind
         }
         self._approval_if = compile_expression("approval_if", definition.approval_if)
+        self._most_values = MAX_CONDITION_WORK // (weight(self._approval_if) or 1)
         # With a misspelt name, `force == `true`` would always be false, and no one would ever be asked.
         if self._approval_if and not all(map(structure.can_hold, fields_read(self._approval_if))):
             raise Invalid(
@@ -85,6 +88,9 @@ class CompiledTool:
     def needs_approval(self, arguments: JsonObject) -> bool:
         if self._approval_if is None:
             return self.definition.approver is not None
+        written = dumps(arguments)
+        if sum(map(written.count, b",[{")) + len(written) // 1000 > self._most_values:
+            return True  # asking is safe, and evaluating would hold up other requests
         try:
             return evaluate(self._approval_if, arguments) is not False
         except Failed:

@@ -24,10 +24,10 @@ from app.tools.compiler import CompiledTool
 from app.tools.link import Link
 from app.tools.outbound import MaybeSent, NeverSent, Response
 from app.tools.request.styles import Unsendable
+from app.tools.results import shaped
 from app.tools.target import Addressed
 from app.tools.verdicts import UNREACHABLE, WITHDRAWN, WITHOUT_STATUS, Verdict, judge_status
 
-SHAPE_IN_THREAD_BYTES = 64_000
 CANCEL_POLL_SECONDS = 0.1
 UNADDRESSABLE = (Unsendable, CallRefused, InvalidKeyError)
 
@@ -168,8 +168,7 @@ class Delivery:
             retry_after = read_retry_after(response.headers) if verdict.is_transient else None
             return replace(verdict, message=message, retry_after=retry_after)
         shape = partial(shaper.success, response, self._context.caller.user, scrub)
-        is_slow = shaper.parses and len(response.body) > SHAPE_IN_THREAD_BYTES
-        error, content = await asyncio.to_thread(shape) if is_slow else shape()
+        error, content = await shaped(shape, len(response.body) * shaper.work_per_byte)
         return (
             failure(error, content, attempts=self._attempts) if error else Outcome(content, None, tuple(self._attempts))
         )

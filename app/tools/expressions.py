@@ -45,6 +45,11 @@ def evaluate(expression: ParsedResult, value: Any) -> Any:
         raise Failed from None
 
 
+def weight(expression: ParsedResult | None) -> int:
+    """At most about this many microseconds for each value in its input."""
+    return len(expression.expression) * _copies(_reads(expression.parsed)) if expression else 0
+
+
 def fields_read(expression: ParsedResult) -> list[tuple[str, ...]]:
     """Each as the names that lead to it, as far as the first index, projection or function."""
     return list(_reads(expression.parsed))

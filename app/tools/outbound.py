@@ -1,13 +1,13 @@
 """The one way out to backends, webhooks and other hosts that people register."""
 
 import asyncio
-import gzip
-import io
+import re
 import socket
 import ssl
 import zlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any, Literal, Self
 
@@ -17,17 +17,21 @@ from aiohttp.connector import Connection
 from msgspec import Struct
 from yarl import URL
 
+from app.tools.connection import StrictHandler
+
 # Below the shortest common idle limit of servers (Gunicorn's 2 s): a write on a connection that the server is just
 # closing has an unknown outcome.
 KEEP_ALIVE_SECONDS = 1.5
 MAX_HEADER_BYTES = 65_536
 MAX_HEADERS = 512
+MAX_GZIP_MEMBERS = 32
 
 _METADATA = tuple(
     map(ip_network, ("100.100.100.200/32", "168.63.129.16/32", "192.0.0.192/32", "fd00:ec2::/32", "fd20:ce::254/128"))
 )
 _HOLDS_IPV4 = tuple(map(ip_network, ("::ffff:0:0/96", "::/96", "64:ff9b::/96", "64:ff9b:1::/48")))
-_COMPRESSIONS = ("gzip", "x-gzip", "deflate", "compress", "br", "zstd")
+_COMPRESSION = re.compile(r"\b(gzip|deflate|compress|br|zstd)\b", re.IGNORECASE)
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, ValueError)
 
 
@@ -76,6 +80,10 @@ _progress: ContextVar[_Progress] = ContextVar("outbound_progress")
 class _Connector(aiohttp.TCPConnector):
     """aiohttp writes nothing until `connect` returns, so that moment divides the two kinds of failure."""
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._factory = partial(StrictHandler, loop=self._loop)  # type: ignore[assignment]
+
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(*args, **kwargs)
         progress = _progress.get()
@@ -105,7 +113,7 @@ class Incoming:
         self.headers: Mapping[str, str] = response.headers
         self._response = response
         self._deadline = deadline
-        self._is_packed = response.headers.get("Content-Encoding", "").lower() in _COMPRESSIONS
+        self._is_packed = bool(_COMPRESSION.search(response.headers.get("Content-Encoding", "")))
 
     @property
     def is_event_stream(self) -> bool:
@@ -136,16 +144,32 @@ class Incoming:
             self.close()
         content = bytes(received)
         if self._is_packed and content:
-            try:
-                with gzip.open(io.BytesIO(content)) as packed:
-                    content = packed.read(max_bytes + 1)
-            except (OSError, EOFError, zlib.error):
-                content, broken = b"", True
+            unpacked = _unpacked(content, self.headers["Content-Encoding"].lower(), max_bytes + 1)
+            content, broken = unpacked or b"", broken or unpacked is None
         return Response(self.status, self.headers, content[:max_bytes], len(content) > max_bytes, broken)
 
     def close(self) -> None:
         """This closes the connection too, unless the whole body has come."""
         self._response.release()
+
+
+def _unpacked(content: bytes, encoding: str, enough: int) -> bytes | None:
+    """None if it is damaged, or in an encoding that zlib lacks."""
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        return None
+    unpacked = b""
+    for _ in range(MAX_GZIP_MEMBERS):
+        member = zlib.decompressobj(_GZIP_OR_ZLIB)
+        try:
+            unpacked += member.decompress(content, enough - len(unpacked))
+        except zlib.error:
+            return None
+        content = member.unused_data
+        if len(unpacked) == enough or (member.eof and not content):
+            return unpacked
+        if not member.eof:
+            break
+    return None
 
 
 class Outbound:

@@ -1,26 +1,35 @@
 """Turns a backend's reply into what the model is told: bounded text, free of secrets."""
 
+import asyncio
+import math
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 from app.core.calls import ErrorCode
 from app.core.definitions.tool import ToolDefinition
 from app.core.jsontext import BadJson, dumps, loads, well_formed
-from app.tools.expressions import Failed, compile_expression, evaluate
+from app.tools.expressions import Failed, compile_expression, evaluate, weight
 from app.tools.outbound import Response
 
 MAX_PARSED_BYTES = 4_000_000
 MAX_EXCERPT_BYTES = 1000
+MAX_WORK_ON_THE_LOOP = 64_000
 NOT_FOUND = "There is no such record."
 
 _CUT = "\n[truncated: the rest is not shown]"
 _TEXTUAL = re.compile(r"^text/|json|[/+]xml$|yaml|javascript|urlencoded|graphql|csv|toml|sql$|^message/")
 _UNLABELLED = ("", "application/octet-stream")
 
+T = TypeVar("T")
 Scrub = Callable[..., str]
 """`Scrubber.scrub`, with this request's token."""
+
+
+async def shaped(shape: Callable[[], T], work: int) -> T:
+    """Runs `shape`, in a thread if it would hold up other requests. A unit of `work` is the parsing of a byte."""
+    return await asyncio.to_thread(shape) if work > MAX_WORK_ON_THE_LOOP else shape()
 
 
 class Shaper:
@@ -29,6 +38,7 @@ class Shaper:
         self._select = compile_expression("select", definition.select)
         self._limit = definition.max_result_bytes
         self.parses = bool(self._owned_by or self._select)
+        self.work_per_byte = math.ceil((weight(self._owned_by) + weight(self._select)) / 4)
         # UTF-16 takes twice the bytes of the UTF-8 that is counted.
         self.bytes_to_read = MAX_PARSED_BYTES if self.parses else 2 * self._limit + 2
 

@@ -11,12 +11,13 @@ from yarl import URL
 
 from app.core.caller import Caller
 from app.core.calls import Backend, CallContext, ShownRequest
+from app.core.credentials import is_secret_value
 from app.core.definitions.backend import MASK, BasicAuth, BearerAuth, HeaderAuth, OAuth2Auth, UserJwtAuth, mask_url
+from app.core.wire_names import header_key
 from app.tools.binding import login_required
 from app.tools.oauth import client_password
-from app.tools.request.credentials import is_secret_value
 from app.tools.request.layout import fixed_pairs, url_text
-from app.tools.request.names import Taken, header_key
+from app.tools.request.names import Taken
 from app.tools.request.plan import Request
 from app.tools.request.styles import Slot, Unsendable, joined
 from app.tools.scrubber import SHORTEST_SECRET, Scrubber

@@ -57,6 +57,14 @@ def test_an_expression_that_multiplies_its_input_is_refused(step):
         tool(select=" | ".join([step] * 40))
 
 
+def test_a_condition_that_would_take_seconds_asks_for_approval():
+    condition = "length(lines[?" + "||".join(f"a==`{n}`" for n in range(150)) + "]) > `0`"
+    compiled = tool(REFUND, method="POST", approval_if=condition)
+    assert [compiled.needs_approval({"lines": [{"a": -1}] * count}) for count in (10, 9000)] == [False, True]
+    short = tool(REFUND, method="POST", approval_if="sum(lines[*].a) > `100`")
+    assert not short.needs_approval({"kind": "x" * 500_000, "lines": [{"a": 0}] * 1000})
+
+
 def test_a_separator_cannot_come_from_the_reply():
     tool(select="join(', ', names)")
     with pytest.raises(Invalid, match="fixed separator"):

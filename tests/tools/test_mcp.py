@@ -215,6 +215,7 @@ async def endless(request):
         (respond(b"", 202), ("unavailable", 3), ("outcome_unknown", 1)),
         (respond({"not": "json-rpc"}), ("unavailable", 3), ("outcome_unknown", 1)),
         (failing(-32602), ("rejected", 1), ("rejected", 1)),
+        (lambda r: failing(-32602)(r) | {"result": {}}, ("rejected", 1), ("rejected", 1)),
         (failing(-32020), ("rejected", 1), ("rejected", 1)),
         (failing(-32603), ("unavailable", 3), ("outcome_unknown", 1)),
         ({"resultType": "input_required", "requestState": "x"}, ("rejected", 1), ("rejected", 1)),
@@ -356,3 +357,56 @@ async def test_a_reply_whose_stream_ends_early_is_resumed_and_the_write_sent_onc
     async with test_utils.TestServer(app) as server:
         outcome = await calls(mcp_tool(), kind="mcp", base_url=str(server.make_url("/")))
     assert (outcome.content, len(sent)) == ("Done.", 1)
+
+
+def deep(levels):
+    return "[" * levels + '"]}\\""' + "]" * levels
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(
+    "odd", [deep(250), deep(50_000), "9" * 5000, "-1e999", "NaN"], ids=["250", "50,000", "digits", "huge", "NaN"]
+)
+async def test_a_part_that_cannot_be_read_does_not_hide_what_became_of_a_write(call, scripted, odd, streamed):
+    def answer(**fields):
+        def write(request):
+            result = envelope(request, result=text("NaN [", structuredContent={"a": "ODD"}, **fields))
+            notice = {"jsonrpc": "2.0", "method": "notifications/message", "params": {"level": "info", "data": "ODD"}}
+            body = event(notice) + event(result) if streamed else json.dumps(result).encode()
+            kind = "text/event-stream" if streamed else "application/json"
+            return web.Response(body=body.replace(b'"ODD"', odd.encode()), content_type=kind)
+
+        return write
+
+    scripted.on("tools/call", answer(), answer(isError=True))
+    done, failed = await call(), await call()
+    assert (done.error, failed.error) == (None, "rejected")
+    assert done.content.startswith('NaN [\n{"a":')
+    assert '"[unreadable]"' in done.content
+
+
+async def test_an_event_may_have_several_lines_of_data(call, scripted):
+    def answer(request):
+        lines = json.dumps(failing(-32602)(request), indent=1, separators=(",", "\n:")).splitlines()
+        body = "\ufeff" + "".join(f"data: {line}\r" for line in lines) + "\r"
+        return web.Response(body=body.encode(), content_type="text/event-stream")
+
+    scripted.on("tools/call", answer)
+    assert message(await call()) == "The tool failed: No."
+
+
+async def test_a_stream_that_is_too_large_is_not_resumed(call, scripted, backend):
+    body = b"id: 1\nretry: 1\ndata:\n\ndata: " + b"x" * 4_000_000
+    scripted.on("tools/call", respond(body, headers={"Content-Type": "text/event-stream"}))
+    assert "over 4,000,000 bytes" in message(await call(mcp_tool(effect="read")))
+    assert "GET" not in {request.method for request in backend.requests}
+
+
+async def test_an_argument_marked_for_an_illegal_header_goes_in_the_body_alone(call, scripted):
+    current = {"supportedVersions": ["2026-07-28"], "capabilities": {}, "ttlMs": 0, "cacheScope": "private"}
+    scripted.on("server/discover", current | {"resultType": "complete"})
+    scripted.on("tools/call", text("Done."))
+    schema = {"properties": {"a": {"x-mcp-header": "A\nB"}, "b": {"x-mcp-header": "B"}}}
+    assert (await call(mcp_tool(input_schema=schema), {"a": "1", "b": "2"})).content == "Done."
+    (sent,) = scripted.received("tools/call")
+    assert [name for name in sent.headers if name.startswith("Mcp-Param")] == ["Mcp-Param-B"]

@@ -1,11 +1,17 @@
 import asyncio
+import gzip
 import socket
+import struct
+import zlib
 
 import pytest
 from aiohttp.abc import AbstractResolver
 
 from app.core.caller import Caller
-from app.tools.outbound import NeverSent, Outbound
+from app.core.definitions.backend import BackendDefinition
+from app.core.definitions.base import parse
+from app.core.errors import Invalid
+from app.tools.outbound import MaybeSent, NeverSent, Outbound
 from tests.harness.backend import respond
 from tests.tools.wire import Calls, WireServer, reply, tool
 
@@ -101,3 +107,119 @@ async def test_a_write_is_not_in_doubt_for_a_reply_with_hundreds_of_headers(call
     backend.on("*", respond(b"Done.", headers=[("Content-Type", "text/plain"), *[("Set-Cookie", "a=b")] * 300]))
     outcome = await calls(tool(method="POST"), base_url=backend.url)
     assert (outcome.error, outcome.content) == (None, "Done.")
+
+
+UNREADABLE = "The call succeeded (HTTP 200), but its reply could not be read."
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n"
+
+
+async def test_interim_replies_are_skipped(calls, server):
+    server.script = [b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + reply(body=b"7")]
+    assert [(await calls(tool(method="POST"))).content for _ in range(2)] == ["7", "7"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "content"),
+    [
+        (reply(body="café au lait".encode(), Content_Length=12), UNREADABLE),
+        (CHUNKED + b"not a size\r\n", UNREADABLE),
+        (reply(204, b"{}", Content_Length=None), "The call succeeded (HTTP 204), with no content."),
+    ],
+    ids=["length in characters", "bad chunk", "204 with a body"],
+)
+async def test_a_write_is_not_in_doubt_for_a_body_that_is_framed_wrongly(calls, server, answer, content):
+    server.script = [answer]
+    outcome = await calls(tool(method="POST"), timeout_seconds=600)
+    assert (outcome.error, outcome.content) == (None, content)
+
+
+@pytest.mark.parametrize("start", [CHUNKED, b"HTTP/1.1 200 OK\r\n\r\nok"], ids=["bad chunk", "reset"])
+async def test_a_body_that_goes_wrong_half_way_is_broken_at_once(server, start):
+    has_head = asyncio.Event()
+
+    async def answer(reader, writer):
+        writer.write(start)
+        await has_head.wait()
+        if start is CHUNKED:
+            writer.write(b"not a size\r\n")
+        else:
+            writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    server.script = [answer]
+    async with Outbound() as outbound, asyncio.timeout(10):
+        incoming = await outbound.open("GET", server.url, {}, None, timeout_seconds=600)
+        has_head.set()
+        assert (await incoming.read(100)).broken
+
+
+async def test_a_reply_that_nobody_asked_for_is_not_given_to_the_next_call(calls, server):
+    first_is_done, has_spoken = asyncio.Event(), asyncio.Event()
+
+    async def twice(reader, writer):
+        writer.write(reply(body=b"Ada's"))
+        await first_is_done.wait()
+        writer.write(reply(body=b"Ada's"))
+        has_spoken.set()
+        await reader.read()
+
+    server.script = [twice, reply(body=b"Bob's")]
+    await calls(tool())
+    first_is_done.set()
+    await has_spoken.wait()
+    async with WireServer() as other:  # a whole exchange, so that the loop has polled its sockets
+        await calls(tool(), name="crm", base_url=other.url)
+    assert (await calls(tool(), caller=Caller("key:shop", "bob"))).content == "Bob's"
+
+
+async def test_a_request_that_timed_out_is_not_sent_on_afterwards():
+    opened = []
+
+    def open_socket(info):
+        opened.append(socket.socket(*info[:3]))
+        opened[0].setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        return opened[0]
+
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        async with Outbound(open_socket=open_socket) as outbound:
+            url, body = f"http://127.0.0.1:{deaf.getsockname()[1]}/", bytes(1_000_000)
+            with pytest.raises(MaybeSent):
+                await outbound.request("POST", url, {}, body, timeout_seconds=0.5, max_bytes=100)
+            peer, _ = deaf.accept()
+            with peer, peer.makefile("rb") as stream:
+                peer.settimeout(10)
+                assert len(await asyncio.to_thread(stream.read)) < len(body)
+
+
+PACKED = gzip.compress(b"ok")
+
+
+@pytest.mark.parametrize(
+    ("encoding", "body", "content"),
+    [
+        ("GZIP", PACKED, "ok"),
+        ("deflate", zlib.compress(b"ok"), "ok"),
+        ("gzip", PACKED * 2, "okok"),
+        ("utf-8", b"ok", "ok"),
+        ("gzip", PACKED[:-9], UNREADABLE),
+        ("gzip, gzip", gzip.compress(PACKED), UNREADABLE),
+        ("gzip", gzip.compress(b"") * 3000 + PACKED, UNREADABLE),
+    ],
+    ids=["gzip", "deflate", "two members", "no compression", "cut", "twice", "thousands of members"],
+)
+async def test_a_compressed_body_is_whole_or_unreadable(calls, server, encoding, body, content):
+    server.script = [reply(body=body, Content_Encoding=encoding)]
+    assert (await calls(tool())).content == content
+
+
+async def test_an_address_is_sent_as_it_was_encoded_and_a_host_in_ascii(server):
+    async with Outbound(resolver=FakeResolver("127.0.0.1")) as outbound:
+        calls = Calls(outbound, f"http://Bücher.test:{server.port}/a%2Fb/%7e?q=%2B+%41")
+        await calls(tool({"id": {}}, path="/{id}"), {"id": "%2F/é"})
+    assert server.seen[0].headers["Host"] == f"xn--bcher-kva.test:{server.port}"
+    assert server.seen[0].target == "/a%2Fb/%7e/%252F%2F%C3%A9?q=%2B+%41"
+
+
+@pytest.mark.parametrize("name", ["Host", "content_length", "Transfer-Encoding", "Idempotency-Key", "Toolgate-User"])
+def test_a_backends_secret_cannot_go_in_a_header_that_routes_frames_or_identifies(name):
+    with pytest.raises(Invalid, match="only the gateway sets"):
+        parse(BackendDefinition, {"base_url": "http://a.test", "auth": {"type": "header", "name": name, "value": "1"}})

@@ -6,20 +6,12 @@ from typing import Literal
 
 from app.catalog.openapi.names import snake_case
 from app.catalog.openapi.references import References, as_list, as_object
+from app.core.credentials import asks_for_credential
 from app.core.jsontext import JsonObject
 
 Role = Literal["argument", "supplied", "credential", "identity", "selector"]
 """`supplied`: the gateway or the backend's definition sends it. `selector`: an argument that picks a tenant."""
 
-_SECRET = re.compile(
-    r"(.+_)?(api_?(key|token|secret)|(access|auth|oauth|bearer|private|session)_?token|client_secret|subscription_key)"
-)
-_SECRET_HEADER = re.compile(
-    r"(.+_)?(auth|authorization|authentication|jwt|bearer|secret|password|signature|credentials?|csrf|xsrf|csrftoken"
-    r"|session(_?id)?|sid|(access|app|application|admin|license|master)_key)(_.+)?|(.+_)?token"
-)
-_CURSOR = re.compile(r"page|next|continuation|cursor|sync|idempoten|client_token|request_token")
-_SAYS_CREDENTIAL = re.compile(r"\b(auth(entication|orization)?|access|api|bearer) (token|key)\b", re.IGNORECASE)
 _IDENTITY = re.compile(
     r"(.+_)?(user|customer|member|actor|caller|principal|subject|consumer|uid)(_?(id|uuid|name|email|login))?"
     r"|(.+_)?(roles?|groups|scopes?|permissions|email|admin|sudo|identity|(act|run)_as|on_behalf(_of)?|impersonat.+)"
@@ -50,13 +42,11 @@ class Credentials:
             place == "header" and (self._is_reserved_header(name) or key == "accept")
         ):
             return "supplied"
-        is_described = key in ("token", "key") and _SAYS_CREDENTIAL.search(str(parameter.get("description")))
-        if (place, key) in self._keys or is_described or (_SECRET.fullmatch(key) and not _CURSOR.search(key)):
+        in_headers, description = place in ("header", "cookie"), str(parameter.get("description"))
+        if (place, key) in self._keys or asks_for_credential(key, description, in_headers=in_headers):
             return "credential"
-        if place not in ("header", "cookie"):
+        if not in_headers:
             return "argument"
-        if _SECRET_HEADER.fullmatch(key) and not _CURSOR.search(key):
-            return "credential"
         if _TENANT.fullmatch(key):
             # Under OAuth the token says who calls, and the header only picks among the tenants that it was granted.
             return "selector" if parameter.get("required") is True and self._uses_oauth(operation) else "identity"

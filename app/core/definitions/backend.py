@@ -6,20 +6,28 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
+from app.core.credentials import hints_at_credential
+from app.core.credentials import is_credential as is_credential
 from app.core.definitions.base import Input
 from app.core.definitions.tls import Tls
 from app.core.definitions.words import respell
 from app.core.jsontext import JsonObject
+from app.core.wire_names import TOKEN, is_gateways_header, is_header_value
 
 BackendKind = Literal["http", "mcp"]
-HeaderName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9!#$%&'*+.^_`|~-]{1,128}$")]
+HeaderName = Annotated[str, StringConstraints(pattern=f"^{TOKEN}{{1,128}}$")]
 
 MASK = "***"
-_CREDENTIAL_NAME = re.compile(r"key|token|secret|sig|pass|pwd|auth|credential|^code$", re.IGNORECASE)
+
+
+def _check_header_name(name: str) -> str:
+    if is_gateways_header(name):
+        raise ValueError("is a header that only the gateway sets")
+    return name
 
 
 def _check_header_value(secret: SecretStr) -> SecretStr:
-    if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", secret.get_secret_value()):
+    if not is_header_value(secret.get_secret_value()):
         raise ValueError("must be printable ASCII, with no line break and no space at either end")
     return secret
 
@@ -44,11 +52,6 @@ Secret = Annotated[SecretStr, Field(min_length=1, max_length=8192)]
 HeaderSecret = Annotated[Secret, AfterValidator(_check_header_value)]
 
 
-def is_credential(name: str, value: str) -> bool:
-    """Whether a fixed query parameter might be secret. It errs towards yes, so it suits masking and not scrubbing."""
-    return bool(value) and (len(value) >= 16 or bool(_CREDENTIAL_NAME.search(name)))
-
-
 def mask_url(url: str) -> str:
     address, mark, query = url.partition("?")
     pairs = [(pair, *pair.partition("=")[::2]) for pair in query.split("&")]
@@ -62,7 +65,7 @@ class BearerAuth(Input):
 
 class HeaderAuth(Input):
     type: Literal["header"]
-    name: HeaderName
+    name: Annotated[HeaderName, AfterValidator(_check_header_name)]
     value: HeaderSecret
 
 
@@ -82,7 +85,7 @@ class UserJwtAuth(Input):
 
 
 def _check_no_credential(url: str) -> str:
-    if any(_CREDENTIAL_NAME.search(pair.partition("=")[0]) for pair in urlsplit(url).query.split("&")):
+    if any(hints_at_credential(pair.partition("=")[0]) for pair in urlsplit(url).query.split("&")):
         raise ValueError("can be read back, so its query must hold no credential")
     return url
 

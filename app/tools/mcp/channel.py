@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from ssl import SSLContext
 from typing import Any, Generic, TypeVar, cast
 
@@ -20,13 +21,13 @@ from msgspec.structs import asdict, replace
 
 from app.core.calls import BackendFailed
 from app.core.definitions.backend import BackendDefinition
-from app.core.jsontext import JsonObject, dumps
+from app.core.jsontext import JsonObject
 from app.tools.channel import Errand, Judged
 from app.tools.mcp.content import result_text, tool_fields
 from app.tools.mcp.plan import McpRequest
 from app.tools.mcp.transport import Transport
 from app.tools.outbound import MaybeSent, NeverSent, Outbound, Response
-from app.tools.results import MAX_PARSED_BYTES
+from app.tools.results import MAX_PARSED_BYTES, shaped
 from app.tools.verdicts import Verdict, judge_status
 
 MAX_TOOLS = 10_000
@@ -37,7 +38,6 @@ T = TypeVar("T")
 
 _CLIENT = mcp_types.Implementation(name="toolgate", version="1")
 _TEXT = {"Content-Type": "text/plain"}
-_NOTHING = {"resultType": "complete", "content": [], "tools": [], "ttlMs": 0, "cacheScope": "private"}
 _REFUSALS = (
     mcp_types.INVALID_REQUEST,
     mcp_types.METHOD_NOT_FOUND,
@@ -66,7 +66,6 @@ class _Visit(Generic[T]):
     def __init__(self, transport: Transport, work: Callable[["_Visit[T]"], Awaitable[T]]) -> None:
         self.transport = transport
         self._work = work
-        self._raw: JsonObject = {}
         self.outcome: T | None = None
         self.error: Exception | None = None
         self.mode: str | None = None
@@ -84,7 +83,6 @@ class _Visit(Generic[T]):
                     streamable_http_client("http://backend/", http_client=http, max_sse_event_size=None),
                     mode=mode,
                     client_info=_CLIENT,
-                    middleware=[self._keep_raw],
                     validate_tool_results=False,
                     cache=None,
                 ) as client,
@@ -101,19 +99,11 @@ class _Visit(Generic[T]):
     async def call(self, request: McpRequest) -> JsonObject:
         # The session's own method, unlike the client's, never resends.
         await self._session.call_tool(request.name, request.arguments)
-        return self._raw
+        return self.transport.result
 
     async def page(self, cursor: str | None) -> JsonObject:
         await self._session.list_tools(params=mcp_types.PaginatedRequestParams(cursor=cursor))
-        return self._raw
-
-    async def _keep_raw(self, message: Any, call_next: Any) -> JsonObject:
-        """The SDK would refuse a whole result, or a whole page, for one part that it does not know."""
-        result: JsonObject = await call_next(message)
-        if not message.method.startswith("tools/"):
-            return result
-        self._raw = result
-        return dict(_NOTHING)
+        return self.transport.result
 
 
 class McpChannel:
@@ -131,7 +121,8 @@ class McpChannel:
         if result.get("resultType", "complete") != "complete":
             return Judged(200, _TEXT, b"", verdict=_NEEDS_INPUT)
         is_error = bool(result.get("isError"))
-        body = result_text(result, wants_json=errand.wants_json and not is_error).encode()
+        as_text = partial(result_text, result, wants_json=errand.wants_json and not is_error)
+        body = (await shaped(as_text, visit.transport.size)).encode()
         content = (200, _TEXT, body[: errand.max_bytes], len(body) > errand.max_bytes)
         return Judged(*content, verdict=_REFUSED, is_tools_own=True) if is_error else Response(*content)
 
@@ -167,7 +158,7 @@ async def _list_tools(visit: _Visit[Any]) -> list[JsonObject]:
     tools: dict[str, JsonObject] = {}
     cursors: set[str] = set()
     cursor, size = None, 0
-    while len(cursors) < MAX_PAGES and len(tools) <= MAX_TOOLS and size <= MAX_LISTING_BYTES:
+    while len(cursors) < MAX_PAGES:
         page = await visit.page(cursor)
         listed, cursor = page.get("tools"), page.get("nextCursor")
         if not isinstance(listed, list) or not isinstance(cursor, str | None):
@@ -176,12 +167,13 @@ async def _list_tools(visit: _Visit[Any]) -> list[JsonObject]:
             if not (isinstance(tool, dict) and isinstance(tool.get("name"), str)):
                 raise BackendFailed("The server lists a tool without a name.")
             tools[tool["name"]] = tool
-        if not cursor and len(tools) <= MAX_TOOLS:
+        if len(tools) > MAX_TOOLS or (size := size + visit.transport.size) > MAX_LISTING_BYTES:
+            break
+        if not cursor:
             return list(tools.values())
         if cursor in cursors:
             raise BackendFailed("The server repeats a cursor, so its list of tools has no end.")
-        cursors.add(cursor or "")
-        size += len(dumps(listed))
+        cursors.add(cursor)
     limits = f"{MAX_TOOLS:,} tools, {MAX_PAGES:,} pages or {MAX_LISTING_BYTES:,} bytes"
     raise BackendFailed(f"The server's list of tools is over {limits}.")
 

@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from app.core.definitions.tool import McpBinding
 from app.core.jsontext import JsonObject, dumps
-from app.tools.request.names import Taken, folded
+from app.core.wire_names import folded
+from app.tools.request.names import Taken
 from app.tools.request.plan import RESPELT, SETTLED, Request
 from app.tools.request.styles import Slot, Unsendable
 

@@ -1,24 +1,28 @@
 """Carries the SDK's requests through `Outbound`, and notes what the SDK would lose: statuses, and what was sent."""
 
-import codecs
-import re
+import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
+from functools import partial
 from ssl import SSLContext
 
 import httpx2
 from mcp.shared.inbound import MCP_METHOD_HEADER, mcp_param_headers, x_mcp_header_map
 
-from app.core.jsontext import BadJson, dumps, loads
+from app.core.jsontext import JsonObject, dumps, loads
+from app.core.wire_names import is_token
 from app.tools.channel import Errand
+from app.tools.mcp.messages import read_message
 from app.tools.mcp.plan import McpRequest
 from app.tools.outbound import Incoming, MaybeSent, NeverSent, Outbound, Response
-from app.tools.results import MAX_PARSED_BYTES
+from app.tools.results import MAX_PARSED_BYTES, shaped
 
 SESSION_HEADER = "mcp-session-id"
 GOODBYE_SECONDS = 1.0
 
-_ERROR_MEMBER = re.compile(r'"error"\s*:\s*\{')
+_NOTHING = {"resultType": "complete", "content": [], "tools": [], "ttlMs": 0, "cacheScope": "private"}
+_EVENTS = {"content-type": "text/event-stream"}
+_ANY_REQUEST = httpx2.Request("GET", "http://backend/")
 _PASSED_ON = ("content-type", SESSION_HEADER)
 
 
@@ -30,6 +34,11 @@ class Transport(httpx2.AsyncBaseTransport):
         self._tls = tls
         self._errand = errand
         self._deadline = deadline
+        self._method = ""
+        self.result: JsonObject = {}
+        """Of the latest `tools/` request, as the server wrote it."""
+        self.size = 0
+        """Of the latest reply, in bytes."""
         self.call_left = False
         """`tools/call` may have reached the server."""
         self.failure: Response | NeverSent | MaybeSent | None = None
@@ -54,7 +63,7 @@ class Transport(httpx2.AsyncBaseTransport):
         # Only a request's fate counts: a server may well refuse a notification and serve the call.
         is_request = "method" in message and "id" in message
         if is_request:
-            self.failure, self.heard_error = None, False
+            self._method, self.size, self.failure, self.heard_error = message["method"], 0, None, False
         try:
             incoming = await self._open(request, is_call, self._deadline - time.monotonic())
         except (NeverSent, MaybeSent) as error:
@@ -80,7 +89,8 @@ class Transport(httpx2.AsyncBaseTransport):
             if name != "Content-Type" and (is_call or name != "Idempotency-Key"):
                 headers[name] = value
         if is_call and MCP_METHOD_HEADER in headers and isinstance(errand.request, McpRequest):
-            headers |= mcp_param_headers(x_mcp_header_map(errand.request.input_schema), errand.request.arguments)
+            marked = {at: name for at, name in x_mcp_header_map(errand.request.input_schema).items() if is_token(name)}
+            headers |= mcp_param_headers(marked, errand.request.arguments)
         return await self._outbound.open(
             request.method,
             errand.addressed.url,
@@ -96,17 +106,16 @@ class Transport(httpx2.AsyncBaseTransport):
         self.call_left = self._errand.may_send is None or self._errand.may_send()
         return self.call_left
 
-    def passed_on(self, text: str) -> str:
-        """One message, as the SDK can parse it. A server in JavaScript sends a lone surrogate when it cuts an emoji."""
-        has_surrogate = "\\ud" in text or "\\uD" in text
-        if not (has_surrogate or _ERROR_MEMBER.search(text)):
-            return text
-        try:
-            message = loads(text)
-        except BadJson:
-            return text
-        self.heard_error |= isinstance(message, dict) and isinstance(message.get("error"), dict)
-        return dumps(message).decode() if has_surrogate else text
+    async def _passed_on(self, text: str) -> bytes:
+        """One message, for the SDK. It would refuse a tool's whole result for one part, so it gets an empty one."""
+        message = await shaped(partial(read_message, text), len(text))
+        match message:
+            case {"error": {"code": int()}}:
+                message.pop("result", None)
+                self.heard_error = True
+            case {"result": dict(result)} if self._method.startswith("tools/"):
+                self.result, message["result"] = result, _NOTHING
+        return dumps(message)
 
     async def _answer(self, incoming: Incoming, request: httpx2.Request, is_request: bool) -> httpx2.Response:
         headers = [
@@ -116,7 +125,7 @@ class Transport(httpx2.AsyncBaseTransport):
         ]
         succeeded = 200 <= incoming.status < 300
         if succeeded and incoming.is_event_stream:
-            return httpx2.Response(incoming.status, headers=headers, stream=_Events(incoming, self))
+            return httpx2.Response(incoming.status, headers=headers, stream=_Stream(self._events(incoming), incoming))
         response = await incoming.read(MAX_PARSED_BYTES if succeeded else self._errand.max_bytes)
         if is_request and not succeeded:
             self.failure = response
@@ -126,8 +135,30 @@ class Transport(httpx2.AsyncBaseTransport):
         self.too_large |= succeeded and response.truncated
         # With no `Location` among the headers, there is no redirect for the SDK to follow.
         status = response.status if succeeded or response.status >= 400 else 400
-        body = b"" if response.truncated else self.passed_on(response.body.decode("utf-8-sig", "replace")).encode()
+        self.size += len(response.body)
+        body = b"" if response.truncated else await self._passed_on(response.body.decode("utf-8-sig", "replace"))
         return httpx2.Response(status, headers=headers, content=body)
+
+    async def _events(self, incoming: Incoming) -> AsyncGenerator[bytes]:
+        """Passed on as they come: a server may await the answer to a ping, or leave the stream open after its reply."""
+        raw = httpx2.Response(200, headers=_EVENTS, content=self._chunks(incoming), request=_ANY_REQUEST)
+        raw.encoding = "utf-8-sig"
+        async for event in httpx2.EventSource(raw, max_event_size=None):
+            await asyncio.sleep(0)  # one read can hold thousands
+            data = await self._passed_on(event.data) if event.data and event.event == "message" else b""
+            retry = "" if event.retry is None else event.retry
+            yield f"event: {event.event}\nid: {event.id}\nretry: {retry}\ndata: ".encode() + data + b"\n\n"
+
+    async def _chunks(self, incoming: Incoming) -> AsyncGenerator[bytes]:
+        try:
+            while chunk := await incoming.read_chunk():
+                self.size += len(chunk)
+                if self.size > MAX_PARSED_BYTES:
+                    self.too_large = True
+                    raise httpx2.SSEError("too large")  # unlike the stream's end, this is not resumed
+                yield chunk
+        except MaybeSent as error:
+            self.failure = error
 
     async def _end_session(self, request: httpx2.Request) -> None:
         if not self.lost_session:
@@ -137,37 +168,17 @@ class Transport(httpx2.AsyncBaseTransport):
                 return
 
 
-class _Events(httpx2.AsyncByteStream):
-    """Passed on as they come: a server may wait for an answer to a ping, or leave the stream open after its reply."""
-
-    def __init__(self, incoming: Incoming, transport: Transport) -> None:
+class _Stream(httpx2.AsyncByteStream):
+    def __init__(self, events: AsyncGenerator[bytes], incoming: Incoming) -> None:
+        self._events = events
         self._incoming = incoming
-        self._transport = transport
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
-        pending: list[str] = []
-        size = 0
-        try:
-            while chunk := await self._incoming.read_chunk():
-                if (size := size + len(chunk)) > MAX_PARSED_BYTES:
-                    self._transport.too_large = True
-                    return
-                whole, line_end, rest = decoder.decode(chunk).rpartition("\n")
-                if line_end:
-                    lines = "".join([*pending, whole]).split("\n")
-                    pending.clear()
-                    yield "".join(f"{self._line(line)}\n" for line in lines).encode()
-                pending.append(rest)
-            yield "".join(pending).encode()
-        except MaybeSent as error:
-            self._transport.failure = error
-
-    def _line(self, line: str) -> str:
-        return f"data:{self._transport.passed_on(line[5:])}" if line.startswith("data:") else line
+    def __aiter__(self) -> AsyncGenerator[bytes]:
+        return self._events
 
     async def aclose(self) -> None:
         self._incoming.close()
+        await self._events.aclose()
 
 
 def _is_protocols(header: str) -> bool:

@@ -4,17 +4,15 @@ import re
 from collections.abc import Collection
 from urllib.parse import quote, unquote, unquote_plus
 
+from app.core.credentials import is_surely_credential
 from app.core.definitions.tool import HttpBinding, HttpBody, HttpParameter, Place
 from app.core.errors import Invalid
+from app.core.wire_names import folded, header_key, is_header_value, is_token
 from app.tools.request.bodies import encoding_of
-from app.tools.request.credentials import is_surely_credential
-from app.tools.request.names import folded, header_key, is_reserved_header
+from app.tools.request.names import is_reserved_header
 from app.tools.request.styles import Slot
 
-HEADER_VALUE = re.compile(r"([!-~]([ -~]*[!-~])?)?")
-
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-_TOKEN = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _QUERY_STYLES = ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject")
 _STYLES: dict[Place, tuple[str, ...]] = {
     "path": ("simple", "label", "matrix"),
@@ -86,7 +84,7 @@ class Layout:
             raise Invalid(f"{field}.style", "needs a form-encoded body")
         if (parameter.filename or parameter.content_type) and (place, self.encoding) != ("body", "multipart"):
             raise Invalid(field, "`filename` and `content_type` are for the parts of a multipart body")
-        if place in ("header", "cookie") and not _TOKEN.fullmatch(name):
+        if place in ("header", "cookie") and not is_token(name):
             raise Invalid(f"{field}.name", f"is not a legal {place} name")
         if place == "header" and is_reserved_header(name):
             raise Invalid(field, "names a header that only the gateway sets")
@@ -160,7 +158,7 @@ class Layout:
                 raise Invalid(field, _IN_BACKEND)
             if is_reserved_header(name):
                 raise Invalid(field, "is a header that only the gateway sets")
-            if not HEADER_VALUE.fullmatch(value):
+            if not is_header_value(value):
                 raise Invalid(field, "must be printable ASCII, with no line break and no space at either end")
 
     def _check_clashes(self) -> None:

@@ -7,9 +7,10 @@ from msgspec import Struct
 
 from app.core.definitions.tool import HttpBinding
 from app.core.jsontext import JsonObject, dumps
+from app.core.wire_names import folded, is_header_value
 from app.tools.request.bodies import multipart
-from app.tools.request.layout import HEADER_VALUE, Layout, climbs
-from app.tools.request.names import Taken, folded
+from app.tools.request.layout import Layout, climbs
+from app.tools.request.names import Taken
 from app.tools.request.styles import Pair, Slot, Unsendable, as_pairs, as_segment, as_text, encode, joined
 
 MAX_PARAMETER_LENGTH = 8000
@@ -157,7 +158,7 @@ def _segment(pieces: list[str | Slot], arguments: JsonObject) -> str:
 def _header_value(slot: Slot, value: Any) -> str:
     text = as_segment(slot, value, str)
     _check_length(slot, len(text))
-    if not HEADER_VALUE.fullmatch(text):
+    if not is_header_value(text):
         raise Unsendable(slot, "must be printable ASCII on one line, with no space at either end")
     return text
 
