@@ -1,9 +1,11 @@
 """Deadlines and token budgets."""
 
 import asyncio
+import time
 
 import pytest
 
+from app.tools.schema.arguments import ArgumentReader
 from tests.harness.backend import hang
 from tests.harness.client import expect
 from tests.simulator import Call, Reply, Usage
@@ -64,3 +66,18 @@ async def test_once_the_token_budget_is_spent_nothing_more_starts(shop, sim, bac
 
     assert (turn["status"], turn["stop_reason"]) == ("incomplete", "budget")
     assert ([call["error"] for call in turn["tool_calls"]], backend.writes) == ([None, "not_run"], [])
+
+
+async def test_other_work_gets_a_turn_between_calls_that_are_heavy_to_check(shop, sim, monkeypatch):
+    validate, order = ArgumentReader.validate, []
+
+    def heavy(reader, arguments):
+        order.append("check")
+        asyncio.get_running_loop().call_soon(order.append, "other work")
+        time.sleep(0.01)
+        validate(reader, arguments)
+
+    monkeypatch.setattr(ArgumentReader, "validate", heavy)
+    sim.script(Reply(*(Call("get_order", {"order_id": str(n)}) for n in range(5))), "Found.")
+    await shop.chat()
+    assert order == ["check", "other work"] * 5

@@ -153,7 +153,8 @@ class Dispatcher:
             raise CallRefused("unknown_tool", f"There is no such tool. You can use: {', '.join(usable) or 'none'}.")
         if state.call.problem:
             raise CallRefused("invalid_arguments", state.call.problem)
-        return tool.prepare(tool.from_model(state.call.arguments), run.turn.caller), await self._backend(run, tool)
+        call = await run.compute(lambda: tool.prepare(tool.from_model(state.call.arguments), run.turn.caller))
+        return call, await self._backend(run, tool)
 
     async def _backend(self, run: Run, tool: Tool) -> Backend:
         backend = await run.insist(lambda: self.definitions.live_backend(tool.definition.backend))

@@ -14,6 +14,7 @@ from app.core.ids import random_id
 from app.core.store import Append, Receipt, Store
 
 FRAME_SECONDS = 0.03
+_SLICE_SECONDS = 0.005
 
 T = TypeVar("T")
 
@@ -36,10 +37,12 @@ class Run:
         self._unstored: list[bytes] = []
         self._holds_write_start = False
         self._appending = asyncio.Lock()
+        self._computing = asyncio.Lock()
         self._broken: BaseException | None = None
         self._waiters: list[asyncio.Future[None]] = []
         self._interruptible: set[asyncio.Timeout] = set()
         self._waits = 0
+        self._seconds_computed = 0.0
         self._next_frame: asyncio.TimerHandle | None = None
         self.journal = journal
         self.stream = stream
@@ -169,6 +172,18 @@ class Run:
         for timeout in self._interruptible:
             if not timeout.expired():
                 timeout.reschedule(0)
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """For work that may be heavy. The calls of one reply would otherwise hold the event loop all together."""
+        async with self._computing:
+            if self._seconds_computed > _SLICE_SECONDS:
+                await asyncio.sleep(self._seconds_computed)
+                self._seconds_computed = 0.0
+            began = time.perf_counter()
+            try:
+                return work()
+            finally:
+                self._seconds_computed += time.perf_counter() - began
 
     async def wait_for(self, work: Awaitable[T]) -> T:
         """Waits for a model or a backend, and counts the time as theirs."""
