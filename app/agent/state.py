@@ -147,6 +147,7 @@ class Conversation:
             self._summaries.append(Summary(before, compacted.summary, record, loaded))
         for old in self.turns[self._trimmed_turns : before]:
             old.items = [trimmed(item, old.calls) for item in old.items]
+            old.forget_files()
         self._trimmed_turns = max(self._trimmed_turns, before)
         if compacted.result_bytes is not None:
             turn.items = sharing(turn.items, compacted.result_bytes)

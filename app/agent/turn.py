@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from app.core.entries import (
     AnswerChecked,
     ApprovalAsked,
@@ -17,6 +19,7 @@ from app.core.entries import (
     TurnResumed,
     TurnStarted,
 )
+from app.core.ids import digest
 from app.core.models import ModelAttempt
 from app.core.transcript import Call, Reply, Step, UserMessage
 
@@ -48,6 +51,7 @@ class Turn:
         self.asides: list[str] = []
         """What the gateway tells the model along with the user's message."""
         self.is_rewound = False
+        self._forgotten_files = ""
         self.entries: list[Entry] = [started]
         self.deadline = started.at + started.limits.deadline_seconds
         self.steps = 0
@@ -102,6 +106,17 @@ class Turn:
             and state.finished
             and state.finished.outcome.error in (None, "outcome_unknown")
         ]
+
+    @property
+    def files_digest(self) -> str:
+        return self._forgotten_files or digest(*(file.data for file in self.started.attachments))
+
+    def forget_files(self) -> None:
+        """Frees their content once the model no longer sees it. The store keeps it."""
+        if files := self.started.attachments:
+            self._forgotten_files = self.files_digest
+            named = tuple(replace(file, data="") for file in files)
+            self.started = self.entries[0] = replace(self.started, attachments=named)
 
     def apply(self, entry: Entry) -> None:
         self.entries.append(entry)
