@@ -1,9 +1,12 @@
 """Staged changes, the history of releases, rollback, and what a conversation keeps meanwhile."""
 
 import asyncio
+import gc
+import tracemalloc
 
 import pytest
 
+from app.core.errors import StoreUnavailable
 from tests.harness.backend import respond
 from tests.harness.client import expect, problem
 from tests.simulator import Call, Reply, Text, Thinking
@@ -86,8 +89,7 @@ async def test_the_preview_has_what_is_staged_and_leaves_the_live_registry_alone
 
     assert preview is await catalog.preview()
     for history, names in ((preview, {"cancel_order", "find"}), (catalog.history, {"cancel_order", "get_order"})):
-        assert {tool.name for tool in history.all_at(history.number_of(history.release), "tool")} == names
-        assert history.tools_of_backend["shop"] == names
+        assert history.live["tool"].keys() == history.tools_of_backend["shop"] == names
     assert expect(await shop.post("/releases"), 201)["release"] == preview.release
 
 
@@ -423,3 +425,42 @@ async def test_a_turn_keeps_its_prompt_through_a_pause_for_approval(shop, sim):
     assert expect(await shop.decide(paused), 200)["reply"] == "Done."
     assert sim.requests[1].extends(sim.requests[0])
     assert sim.requests[1].has_reasoning
+
+
+@pytest.mark.parametrize("store", ["redis", "sqlite"])
+async def test_past_versions_take_no_memory_and_are_read_back_when_needed(shop, start_gateway, sim):
+    await shop.put_agent(system="The first.")
+    await shop.put_tool("refund", "POST", "/refund", description="The first.")
+    sim.script(Call("refund"), "Done.", "Again.")
+    paused = await shop.chat()
+    await shop.put_tool("refund", "POST", "/refund", description="The second.")
+    tracemalloc.start()
+    try:
+        for number in range(50):
+            await shop.put_agent(system=f"{number:02}" * 100_000)
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 3_000_000  # of 10 MB
+    await shop.stop()
+    later = await start_gateway()
+
+    assert expect(await later.decide(paused), 200)["reply"] == "Done."
+    assert (await later.chat(conversation_id=paused["conversation_id"]))["release"] == paused["release"]
+    assert all(request.extends(sim.requests[0]) for request in sim.requests[1:])
+    [change] = expect(await later.get("/releases/30"), 200)["changes"]
+    assert change["fields"] == {"system": {"from": "22" * 100_000, "to": "23" * 100_000}}
+    assert expect(await later.post(f"/releases/{paused['release']}/activate"), 200)["release"] == paused["release"]
+
+
+async def test_a_past_version_is_not_taken_from_a_journal_that_has_been_replaced(shop, shared_redis, backend):
+    await shop.put_tool("get_order", description="Replaced.")
+    catalog = shop.services.catalog
+    archive, mark = catalog.archive, catalog.history.timeline.at(2, "tool", "get_order")
+    shared_redis.flush()
+    await shop.put_backend(backend.url)
+    await shop.put_tool("another")
+
+    with pytest.raises(StoreUnavailable):
+        await archive.versions([mark])

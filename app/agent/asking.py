@@ -27,12 +27,12 @@ class Asker:
     metrics: Metrics
 
     async def ask(self, run: Run, tool_choice: ToolChoice) -> None:
-        started = run.turn.started
+        started, prompt = run.turn.started, await run.prompt(self.definitions)
 
         def request(agent: AgentDefinition) -> ModelRequest:
             return ModelRequest(
                 models=self._models(run, agent),
-                prompt=self.definitions.prompt(started.agent, started.release),
+                prompt=prompt,
                 transcript=run.journal.conversation.transcript,
                 deadline=run.turn.deadline,
                 tool_choice=tool_choice,

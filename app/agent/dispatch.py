@@ -81,7 +81,7 @@ class Dispatcher:
     async def _search(self, run: Run, state: CallState, began: float) -> bool:
         """False if the conversation is offered no search."""
         started = run.turn.started
-        prompt = self.definitions.prompt(started.agent, started.release)
+        prompt = await run.prompt(self.definitions)
         if started.direct_call or all(tool.name != SEARCH_TOOL for tool in prompt.tools):
             return False
         found = await self.find_tools(started.agent, query) if (query := query_of(state.call)) else None
@@ -144,7 +144,7 @@ class Dispatcher:
     async def _prepare(self, run: Run, state: CallState) -> tuple[PreparedCall, Backend]:
         started = run.turn.started
         if (tool := self.definitions.live_tool(state.call.name, granted_to=started.agent)) is None:
-            shown = self.definitions.prompt(started.agent, started.release).tools[:_TOOLS_NAMED_IN_AN_ERROR]
+            shown = (await run.prompt(self.definitions)).tools[:_TOOLS_NAMED_IN_AN_ERROR]
             usable = [
                 name
                 for name in [*(offer.name for offer in shown), *run.journal.conversation.loaded]

@@ -11,6 +11,8 @@ from app.agent.turn import Turn
 from app.core.entries import ENTRIES, CallStarted, Entry
 from app.core.errors import StoreUnavailable
 from app.core.ids import random_id
+from app.core.models import Prompt
+from app.core.releases import Definitions
 from app.core.store import Append, Receipt, Store
 
 FRAME_SECONDS = 0.03
@@ -96,6 +98,10 @@ class Run:
             self._hear(receipt)
             if self._broken:
                 raise self._broken
+
+    async def prompt(self, definitions: Definitions) -> Prompt:
+        started = self.turn.started
+        return await self.insist(lambda: definitions.prompt(started.agent, started.release))
 
     async def insist(self, operation: Callable[[], Awaitable[T]]) -> T:
         """Repeats an idempotent store operation through an outage, for as long as the lease could last."""

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from app.catalog.archive import Archive
 from app.catalog.draft import Draft
-from app.catalog.history import CHANGES, Change, History, Version
+from app.catalog.history import CHANGES, JOURNAL, Change, History, Version
 from app.catalog.offers import Offers
 from app.catalog.pacing import Paced
 from app.catalog.vault import Vault, join_secrets
@@ -20,8 +21,6 @@ from app.core.jsontext import JsonObject
 from app.core.models import Prompt
 from app.core.store import PARTLY_READ, Append, Position, Store, read_since
 from app.telemetry.logs import log
-
-JOURNAL = "registry"
 
 T = TypeVar("T")
 
@@ -39,7 +38,8 @@ class Catalog:
         self._position = Position()
         self.history = History()
         self._preview: tuple[int, History] | None = None
-        self.offers = Offers(self.history, self.compiled)
+        self.archive = Archive(self._store, self.history)
+        self.offers = Offers(self.history, self.archive, self.compiled)
 
     async def sync(self) -> None:
         """Asks the store every time, so no replica depends on having been told of a change."""
@@ -56,7 +56,8 @@ class Catalog:
         if known is not self._position and self._position.length:
             self._start_over()
         async for record in Paced(page.entries):
-            self.history.apply(CHANGES.decode(record))
+            change = CHANGES.decode(record)
+            self.history.apply(change, [mark async for mark in Paced(self.history.marks_for(change))])
             known = self._position = known.advanced(PARTLY_READ, [record])
         self._position = known.advanced(page.head, [])
 
@@ -137,10 +138,10 @@ class Catalog:
 
     def offers_in(self, history: History) -> Offers:
         """For the live history, or a preview."""
-        return self.offers if history is self.history else Offers(history, self.compiled)
+        return self.offers if history is self.history else Offers(history, self.archive, self.compiled)
 
-    def prompt(self, agent: str, release: str) -> Prompt:
-        return self.offers.get(agent, release).prompt
+    async def prompt(self, agent: str, release: str) -> Prompt:
+        return (await self.offers.of_release(agent, release)).prompt
 
     def live_agent(self, name: str) -> AgentDefinition | None:
         version = self.history.live["agent"].get(name)

@@ -5,6 +5,7 @@ from typing import Any
 
 from app.catalog.history import SCHEMA_FIELDS, Version
 from app.catalog.pacing import Paced
+from app.catalog.timeline import Mark
 from app.core.definitions.agent import AgentDefinition
 from app.core.definitions.backend import MASK, BackendDefinition
 from app.core.definitions.tool import ToolDefinition
@@ -37,11 +38,11 @@ def without_defaults(version: Version) -> JsonObject:
     return short
 
 
-def heading(old: Version | None, new: Version | None) -> JsonObject:
+def heading(old: Version | Mark | None, new: Version | Mark | None) -> JsonObject:
     either = new or old
     assert either
     action = "deleted" if new is None else "replaced" if old else "created"
-    return {"kind": either.edit.kind, "name": either.name, "action": action}
+    return {"kind": either.kind, "name": either.name, "action": action}
 
 
 def describe(old: Version | None, new: Version | None) -> JsonObject:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from app.catalog.diff import Pair
-from app.catalog.history import KINDS, Change, Edit, History, Kind, Place, Version
+from app.catalog.history import Change, Edit, History, Place, Version
 from app.catalog.pacing import Paced
+from app.catalog.timeline import KINDS, Kind
 from app.core.calls import Tool
 from app.core.definitions.agent import DEFAULT_AGENT
 from app.core.errors import Conflict, Forbidden, Invalid

@@ -1,85 +1,123 @@
 """What a model is shown: an agent's system prompt and tools, as they were in one release."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
 
+from app.catalog.archive import Archive
 from app.catalog.grants import Grants
 from app.catalog.history import History, Version
+from app.catalog.pacing import Paced
 from app.core.calls import Tool
 from app.core.definitions.agent import AgentDefinition
 from app.core.ids import digest
-from app.core.jsontext import dumps
-from app.core.models import Prompt
+from app.core.jsontext import JsonObject, dumps
+from app.core.models import Prompt, ToolOffer
 from app.core.tool_search import MOST_UNDEFERRED, SEARCH_TOOL, search_offer
 
+KEPT_BYTES = 32 * 2**20
+_LEAST_BYTES, _MOST_BYTES = KEPT_BYTES // 512, KEPT_BYTES // 16
+"""What an offer counts as, so that between 16 and 512 are kept."""
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(slots=True)
 class Offer:
     release: str
     prompt: Prompt
     digest: str
     size: int
     """Of the prompt, in bytes."""
-    tools: list[Version]
     has_search: bool
+    holds_in: str
+    """The latest release that is known to have all of its schemas unchanged."""
 
 
 class Offers:
-    def __init__(self, history: History, compiled: Callable[[Version], Tool | None]) -> None:
+    def __init__(self, history: History, archive: Archive, compiled: Callable[[Version], Tool | None]) -> None:
         self._history = history
+        self._archive = archive
         self._compiled = compiled
-        self._offers: LRUCache[tuple[str, str], Offer] = LRUCache(512)
-        self._prompts: LRUCache[str, Prompt] = LRUCache(512)
-
-    def get(self, agent: str, release: str) -> Offer:
-        try:
-            return self._offers[agent, release]
-        except KeyError:
-            offer = self._offers[agent, release] = self._build(agent, release)
-            return offer
-
-    def still_holds(self, agent: str, release: str) -> bool:
-        """False once a schema that this release showed has changed, or is gone."""
-        if release == self._history.release:
-            return True
-        offer = self.get(agent, release)
-        return offer.release == release and all(
-            (now := self._history.granted(agent, shown.name))
-            and (now is shown or self._schema(now) == self._schema(shown))
-            for shown in offer.tools
+        self._offers: LRUCache[tuple[str, str], Offer] = LRUCache(
+            KEPT_BYTES, lambda offer: min(max(offer.size, _LEAST_BYTES), _MOST_BYTES)
         )
+        self._prompts: WeakValueDictionary[str, Prompt] = WeakValueDictionary()
+        self._recalling = asyncio.Lock()
 
-    def _schema(self, version: Version) -> object:
-        tool = self._compiled(version)
-        return tool and tool.offer.schema
+    def current(self, name: str) -> Offer:
+        release, live = self._history.release, self._history.live
+        try:
+            return self._offers[name, release]
+        except KeyError:
+            agent = live["agent"][name].agent if name in live["agent"] else AgentDefinition()
+            shown, deferred = _divide(agent, {tool.name: tool.body for tool in live["tool"].values()})
+            tools = [self._compiled(live["tool"][tool]) for tool in shown]
+            return self._keep(name, release, agent, tools, deferred)
 
-    def _build(self, name: str, release: str) -> Offer:
-        history = self._history
-        number = history.number_of(release)
-        agent = None if number is None else history.version_at(number, "agent", name)
-        if number is None or agent is None:
-            release, number, agent = history.release, len(history.changes), history.live["agent"][name]
-        granted = [tool for tool in history.all_at(number, "tool") if agent.grants.allow(tool.name, tool.body)]
-        shown = _undeferred(agent.agent, granted)
-        offers = [tool.offer for tool in map(self._compiled, shown) if tool]
-        if has_search := len(shown) < len(granted):
-            offers.append(search_offer(tool.body["backend"] for tool in set(granted).difference(shown)))
-        prompt = Prompt(agent.agent.system, offers, agent.agent.server_tools)
+    async def of_release(self, name: str, release: str) -> Offer:
+        """The current one, if there was no such agent in such a release."""
+        try:
+            return self._offers[name, release]
+        except KeyError:
+            if release == self._history.release:
+                return self.current(name)
+        # The conversations on one release come together, and one of them reads it for all.
+        async with self._recalling:
+            return self._offers.get((name, release)) or await self._recall(name, release)
+
+    def still_holds(self, agent: str, offer: Offer) -> bool:
+        """False once a schema that it shows has changed, or is gone."""
+        if offer.holds_in != self._history.release:
+            if not all(self._is_unchanged(agent, tool) for tool in offer.prompt.tools if tool.name != SEARCH_TOOL):
+                return False
+            offer.holds_in = self._history.release
+        return True
+
+    def _is_unchanged(self, agent: str, shown: ToolOffer) -> bool:
+        version = self._history.granted(agent, shown.name)
+        now = self._compiled(version) if version else None
+        return now is not None and now.offer.schema == shown.schema
+
+    async def _recall(self, name: str, release: str) -> Offer:
+        timeline = self._history.timeline
+        if (number := timeline.number_of(release)) is None or not (mark := timeline.at(number, "agent", name)):
+            return self.current(name)
+        agent = (await self._archive.versions([mark]))[mark].agent
+        outlines = {
+            tool.name: {"backend": tool.team, "restricted": tool.restricted}
+            async for tool in Paced(timeline.all_at(number, "tool"))
+        }
+        shown, deferred = _divide(agent, outlines)
+        versions = await self._archive.versions(timeline.at(number, "tool", tool) for tool in shown)
+        tools = [self._compiled(version) async for version in Paced(versions.values())]
+        return self._keep(name, release, agent, tools, deferred)
+
+    def _keep(
+        self, name: str, release: str, agent: AgentDefinition, tools: list[Tool | None], deferred: set[str]
+    ) -> Offer:
+        offers = [tool.offer for tool in tools if tool] + ([search_offer(deferred)] if deferred else [])
+        prompt = Prompt(agent.system, offers, agent.server_tools)
         content = dumps([prompt.system, prompt.tools, prompt.server_tools])
-        name = digest(content.decode())
         # Releases that show the same share one prompt, and with it the bytes that providers made of it.
-        return Offer(release, self._prompts.setdefault(name, prompt), name, len(content), shown, has_search)
+        prompt = self._prompts.setdefault(key := digest(content.decode()), prompt)
+        offer = self._offers[name, release] = Offer(release, prompt, key, len(content), bool(deferred), release)
+        return offer
 
 
-def _undeferred(agent: AgentDefinition, granted: list[Version]) -> list[Version]:
-    """The closer match wins: a name, then a backend, then `*`. At the same distance, `tools` does."""
+def _divide(agent: AgentDefinition, tools: Mapping[str, JsonObject]) -> tuple[list[str], set[str]]:
+    """The names of the tools that are shown, and the backends of those that are left to search.
+
+    The closer match wins: a name, then a backend, then `*`. At the same distance, `tools` does.
+    """
     listed, deferred = Grants(agent.tools), Grants(agent.deferred_tools)
+    granted = {name: tool for name, tool in tools.items() if listed.allow(name, tool) or deferred.allow(name, tool)}
     shown = [
-        tool
-        for tool in granted
-        if tool.name != SEARCH_TOOL
-        and listed.closeness(tool.name, tool.body) >= deferred.closeness(tool.name, tool.body)
+        name
+        for name, tool in granted.items()
+        if name != SEARCH_TOOL and listed.closeness(name, tool) >= deferred.closeness(name, tool)
     ]
-    return shown if len(shown) <= MOST_UNDEFERRED else [tool for tool in shown if tool.name in listed.names]
+    if len(shown) > MOST_UNDEFERRED:
+        shown = [name for name in shown if name in listed.names]
+    return shown, {granted[name]["backend"] for name in granted.keys() - shown}

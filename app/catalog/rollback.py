@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from app.catalog.archive import Archive
 from app.catalog.diff import without_defaults
-from app.catalog.history import Edit, History, Kind, Version
+from app.catalog.history import Edit, History, Version
 from app.catalog.pacing import Paced
+from app.catalog.timeline import Kind
 from app.catalog.vault import PARTS_WITH_SECRETS
 from app.core.errors import Conflict, NotFound
 
@@ -13,25 +15,29 @@ _ROLLED_BACK: tuple[Kind, ...] = ("backend", "tool", "agent")
 _SIGN_IN = ("base_url", *PARTS_WITH_SECRETS)
 
 
-async def versions_back_to(history: History, number: int, backend: str | None) -> list[Version]:
+async def versions_back_to(history: History, archive: Archive, number: int, backend: str | None) -> list[Version]:
     """With `backend`, for that backend and its tools only."""
-    if backend is not None and not history.ever_had("backend", backend):
+    timeline = history.timeline
+    if backend is not None and backend not in timeline.names("backend"):
         raise NotFound("No backend has ever had this name.")
-    versions = []
+    changed = []
     for kind in _ROLLED_BACK:
-        async for name in Paced(history.changed_since(number, kind)):
-            live, then = history.live[kind].get(name), history.version_at(number, kind, name)
+        async for name in Paced(timeline.changed_since(number, kind)):
+            live, mark = history.live[kind].get(name), timeline.at(number, kind, name)
             if backend is not None:
-                then = then if then and then.team == backend else None
+                mark = mark if mark and mark.team == backend else None
                 if live and live.team != backend:
-                    if then:
+                    if mark:
                         raise Conflict(f"The tool `{name}` belongs to another backend now.", code="name_taken")
                     continue
-            if then is None:
-                if live:
-                    versions.append(Version(Edit(kind, name)))
-            elif not (live and live.edit.same_as(then.edit)):
-                versions.append(_with_current_secret(then, live) if kind == "backend" else then)
+            changed.append((live, mark))
+    earlier, versions = await archive.versions(mark for _, mark in changed), []
+    async for live, mark in Paced(changed):
+        if (then := earlier.get(mark)) is None:
+            if live:
+                versions.append(Version(Edit(live.kind, live.name)))
+        elif not (live and live.edit.same_as(then.edit)):
+            versions.append(_with_current_secret(then, live) if then.kind == "backend" else then)
     return versions
 
 

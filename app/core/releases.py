@@ -11,8 +11,8 @@ class Definitions(Protocol):
     async def sync(self) -> None:
         """Catches up with the store. The methods that say `live` answer from what was last read."""
 
-    def prompt(self, agent: str, release: str) -> Prompt:
-        """What the model sees, as it was in that release."""
+    async def prompt(self, agent: str, release: str) -> Prompt:
+        """What the model sees, as it was in that release. A past one may have to be read from the store."""
 
     def live_agent(self, name: str) -> AgentDefinition | None: ...
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 MAX_WAITING = 20_000
 """Operations in one of a store's queues. Renewals never wait behind the others."""
 PAGE_ENTRIES = 256
+PAGE_BYTES = 4 * 2**20
 PARTLY_READ = "partly read"
 """A head that no journal has."""
 
@@ -72,7 +73,10 @@ class Store(Protocol):
     async def read(
         self, journal: str, start: int = 0, *, unless_head: str | None = None, limit: int | None = None
     ) -> Page:
-        """Up to `limit` entries from index `start` on, or none if the head is `unless_head`. One snapshot."""
+        """Up to `limit` entries from index `start` on, or none if the head is `unless_head`. One snapshot.
+
+        With a `limit`, a page that has two entries also ends at `PAGE_BYTES`, and its head is then `PARTLY_READ`.
+        """
 
     async def renew(self, journal: str, token: str, lease_seconds: float) -> Receipt:
         """Extends the lease if `token` was the last to take it and has not released it."""
@@ -143,7 +147,7 @@ async def read_since(store: Store, journal: str, known: Position) -> tuple[Posit
     if known.length:
         page = await store.read(journal, known.length - 1, unless_head=known.head, limit=PAGE_ENTRIES)
         # Entries hold times and random ids, so an equal entry at an equal index means an equal history.
-        if page.head == known.head or page.entries[:1] == [known.last]:
+        if page.head == known.head != PARTLY_READ or page.entries[:1] == [known.last]:
             return known, _part(page, 1)
     return Position(), _part(await store.read(journal, limit=PAGE_ENTRIES), 0)
 

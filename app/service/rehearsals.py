@@ -62,7 +62,7 @@ async def rehearse(services: Services, name: str, request: RehearsalRequest) -> 
     catalog, history = services.catalog, await services.registry.history(request.staged)
     if (agent := history.live["agent"].get(name)) is None:
         raise UnknownAgent
-    offer = catalog.offers_in(history).get(name, history.release)
+    offer = catalog.offers_in(history).current(name)
     own = None if request.tools is None else await _compile(services, request.tools)
     prompt = offer.prompt
     added = [message.content for message in request.messages if message.role == "system"]

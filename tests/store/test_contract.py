@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from app.core.store import PAGE_ENTRIES, Append, Page, Position, Receipt, read_since
+from app.core.store import PAGE_BYTES, PAGE_ENTRIES, PARTLY_READ, Append, Page, Position, Receipt, read_since
 from tests.store.steps import BRIEF, LONG, eventually, hear, held, listening, outlast_brief, step
 
 NO_JOURNAL = Page("", [], False)
@@ -342,6 +342,18 @@ async def test_a_long_journal_is_caught_up_with_in_pages(store, length):
         assert len(page.entries) <= PAGE_ENTRIES
         position, seen = known.advanced(page.head, page.entries), seen + page.entries
     assert seen == entries
+
+
+async def test_a_page_of_large_entries_ends_early(store):
+    entries = [b"%d" % n * (PAGE_BYTES // 4) for n in range(6)]
+    for after, head, entry in zip(["", *"vwxyz"], "vwxyza", entries, strict=True):
+        await store.append("j", step(after, head, entry))
+    known, first = await read_since(store, "j", Position())
+    assert first == Page(PARTLY_READ, entries[:4], False)
+    position = known.advanced(first.head, first.entries)
+    assert await read_since(store, "j", position) == (position, Page("a", entries[4:], False))
+    assert (await store.read("j")).entries == entries
+    assert await read_since(store, "j", Position(PARTLY_READ, 1, b"of another journal")) == (Position(), first)
 
 
 async def test_a_floor_removes_the_members_below_it(store):

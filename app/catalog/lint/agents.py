@@ -53,7 +53,7 @@ async def lint_agent(catalog: Catalog, history: History, name: str) -> Raw:
             raise NotFound("There is no such agent.")
         tools, backends = history.live["tool"], [backend.edit for backend in history.live["backend"].values()]
         granted = [tool.edit for tool in tools.values() if agent.grants.allow(tool.name, tool.body)]
-        prompt = catalog.offers_in(history).get(name, history.release).prompt
+        prompt = catalog.offers_in(history).current(name).prompt
         # A plain copy, without what providers have made of it.
         prompt = Prompt(prompt.system, prompt.tools, ())
         work = partial(_lint, catalog.compile_tool, agent.edit, prompt, list(tools), backends)

@@ -10,7 +10,7 @@ from typing import get_args
 from msgspec import DecodeError, Raw
 
 from app.agent.state import fold
-from app.catalog.catalog import JOURNAL as REGISTRY
+from app.catalog.history import JOURNAL as REGISTRY
 from app.core.entries import ENTRIES, TurnEnded
 from app.core.errors import Conflict
 from app.core.ids import random_id

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from app.catalog.catalog import JOURNAL as REGISTRY
+from app.catalog.history import JOURNAL as REGISTRY
 from app.catalog.vault import SECRETS
 from app.core.store import PARTLY_READ, Kind, Position, Store, Stored, read_since
 from app.core.tasks import batches

@@ -72,7 +72,7 @@ class Opener:
         limit = agent.context_limit(self.models)
         will_compact = conversation.context_tokens + size_of(request.message) * TOKENS_PER_BYTE > limit * NEARLY_FULL
         unloads = self._has_stale_tools(name, conversation)
-        offer = self._offer(name, previous, now, moves=request.refresh or will_compact or unloads)
+        offer = await self._offer(name, previous, now, moves=request.refresh or will_compact or unloads)
         rewinds_from = _rewind_point(conversation, context.replaces)
         unloads = unloads or bool(rewinds_from or (previous and previous.started.prompt != offer.digest))
         output_schema = agent.output_schema if request.output_schema is None else request.output_schema
@@ -122,12 +122,14 @@ class Opener:
             for name, shown in conversation.loaded.items()
         )
 
-    def _offer(self, agent: str, previous: Turn | None, now: float, *, moves: bool) -> Offer:
+    async def _offer(self, agent: str, previous: Turn | None, now: float, *, moves: bool) -> Offer:
         offers = self.catalog.offers
         is_cached = previous is not None and now - previous.entries[-1].at < CACHE_LIFE_SECONDS
-        if previous and is_cached and not moves and offers.still_holds(agent, previous.started.release):
-            return offers.get(agent, previous.started.release)
-        return offers.get(agent, self.catalog.history.release)
+        if previous and is_cached and not moves:
+            pinned = await offers.of_release(agent, previous.started.release)
+            if offers.still_holds(agent, pinned):
+                return pinned
+        return offers.current(agent)
 
     def _check_budget(self, principal: Principal, models: list[str]) -> None:
         key = principal.key

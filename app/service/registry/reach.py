@@ -1,13 +1,14 @@
 """Which definitions a key may see and change."""
 
 from app.catalog.draft import Draft
-from app.catalog.history import Kind, Version
+from app.catalog.history import Version
+from app.catalog.timeline import Kind, Mark
 from app.core.definitions.backend import urls_in
 from app.core.jsontext import JsonObject
 from app.core.principal import Principal
 
 
-def may_read(principal: Principal, *versions: Version | None) -> bool:
+def may_read(principal: Principal, *versions: Version | Mark | None) -> bool:
     """What belongs to no backend is for admins."""
     return all(principal.manages(version.team or "") for version in versions if version)
 

@@ -8,9 +8,10 @@ from pydantic import Field
 
 from app.catalog.diff import Pair, describe, describe_all, heading
 from app.catalog.draft import Draft, drop_compiled
-from app.catalog.history import KINDS, History, Place, Staged, Version
+from app.catalog.history import History, Place, Staged, Version
 from app.catalog.pacing import Paced
 from app.catalog.rollback import versions_back_to
+from app.catalog.timeline import KINDS, Mark
 from app.core.definitions.base import Input
 from app.core.errors import Conflict, Forbidden, NotFound
 from app.core.ids import digest
@@ -40,16 +41,16 @@ class Part:
         if self.backend is not None:
             self.principal.require_backend(self.backend)
 
-    def _covers(self, version: Version | None) -> bool:
+    def _covers(self, version: Version | Mark | None) -> bool:
         return version is not None and self.backend in (None, version.team)
 
-    def published(self, history: History, number: int) -> list[Pair]:
+    def published(self, history: History, number: int) -> list[tuple[Mark | None, Mark | None]]:
         """To a team, a tool that moved to or from another team's backend was deleted or created."""
         pairs = []
-        for edit in history.changes[number - 1].edits if number else ():
+        for mark in history.changes[number - 1].marks if number else ():
             old, new = (
-                version if self._covers(version) and may_read(self.principal, version) else None
-                for version in (history.version_at(at, edit.kind, edit.name) for at in (number - 1, number))
+                side if self._covers(side) and may_read(self.principal, side) else None
+                for side in history.timeline.around(mark)
             )
             if old or new:
                 pairs.append((old, new))
@@ -58,9 +59,9 @@ class Part:
     async def latest(self, history: History) -> str:
         """The last release that changed this part. It is the ETag that a rollback must match."""
         async for number in Paced(range(len(history.changes), 0, -1)):
-            if number in history.release_ids and self.published(history, number):
-                return history.release_ids[number]
-        return history.release_ids[0]
+            if number in history.timeline.release_ids and self.published(history, number):
+                return history.timeline.release_ids[number]
+        return history.timeline.release_ids[0]
 
     def staged(self, history: History) -> dict[Place, Staged]:
         return {
@@ -78,7 +79,7 @@ class Releases:
         history = self.registry.catalog.history
         # The ETag is taken first, so that it never stands for a release that the page lacks.
         etag = await part.latest(history)
-        current, numbers = history.release, [number for number in history.release_ids if number]
+        current, numbers = history.release, [number for number in history.timeline.release_ids if number]
         start = decode_cursor(cursor, int) if cursor else len(history.changes)
         items: list[JsonObject] = []
         async for number in Paced(reversed(numbers)):
@@ -91,14 +92,15 @@ class Releases:
         return TaggedView({"items": items, "next": None, "current": current}, etag)
 
     async def get(self, part: Part, release: str) -> JsonObject:
-        history = self.registry.catalog.history
+        history, archive = self.registry.catalog.history, self.registry.catalog.archive
         number = _number_of(history, release)
         pairs = part.published(history, number)
         view = _view(history, number)
         if not pairs:
             # Its id is no secret, as every turn names it. Who changed another team's part, and why, is theirs.
             view |= {"by": None, "note": ""}
-        return view | {"changes": await describe_all(pairs)}
+        versions = await archive.versions(mark for pair in pairs for mark in pair)
+        return view | {"changes": await describe_all((versions.get(old), versions.get(new)) for old, new in pairs)}
 
     async def staged(self, part: Part) -> TaggedView:
         history = self.registry.catalog.history
@@ -136,15 +138,16 @@ class Releases:
         principal, backend = part.principal, part.backend
 
         async def write(draft: Draft) -> tuple[str, list[Pair]]:
-            number = _number_of(draft.history, release)
+            number, archive = _number_of(draft.history, release), self.registry.catalog.archive
             if backend is not None:
                 require_backend(principal, draft, backend)
             elif principal.key.role != "admin":
                 raise Forbidden("A `tools` key rolls back one backend at a time. Name it in `?backend=`.")
             check_match(await part.latest(draft.history), if_match)
-            await self.registry.draft_again(principal, draft, await versions_back_to(draft.history, number, backend))
+            versions = await versions_back_to(draft.history, archive, number, backend)
+            await self.registry.draft_again(principal, draft, versions)
             what = "Rolled back" if backend is None else f"Rolled `{backend}` back"
-            draft.note = note or f"{what} to {draft.history.release_ids[number]}."
+            draft.note = note or f"{what} to {draft.history.timeline.release_ids[number]}."
             return draft.release(), draft.pairs()
 
         now, pairs = await self.registry.catalog.change(principal.label, write, dry_run=dry_run)
@@ -157,8 +160,8 @@ async def _outcome(release: str | None, pairs: list[Pair]) -> JsonObject:
 
 
 def _number_of(history: History, release: str) -> int:
-    number = int(release) if re.fullmatch(r"[0-9]{1,12}", release) else history.number_of(release)
-    if number is None or number not in history.release_ids:
+    number = int(release) if re.fullmatch(r"[0-9]{1,12}", release) else history.timeline.number_of(release)
+    if number is None or number not in history.timeline.release_ids:
         raise NotFound("There is no such release.")
     return number
 
@@ -166,9 +169,9 @@ def _number_of(history: History, release: str) -> int:
 def _view(history: History, number: int) -> JsonObject:
     change = history.changes[number - 1] if number else None
     return {
-        "id": history.release_ids[number],
+        "id": history.timeline.release_ids[number],
         "number": number,
-        "current": number == next(reversed(history.release_ids)),
+        "current": number == next(reversed(history.timeline.release_ids)),
         "at": timestamp(change.at) if change else None,
         "by": change.by if change else None,
         "note": change.note if change else "",

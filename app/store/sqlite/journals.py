@@ -3,7 +3,7 @@
 from sqlite3 import Cursor
 from typing import NamedTuple
 
-from app.core.store import Append, Page, Receipt
+from app.core.store import PAGE_BYTES, PARTLY_READ, Append, Page, Receipt
 from app.store.sqlite.expiry import expires_at
 
 
@@ -61,13 +61,20 @@ def append(sql: Cursor, now: float, name: str, change: Append) -> Receipt:
 
 
 def read(sql: Cursor, now: float, name: str, start: int, unless_head: str | None, limit: int | None) -> Page:
-    journal, entries = _find(sql, now, name), []
+    journal = _find(sql, now, name)
+    entries: list[bytes] = []
     if journal.head != unless_head and start < journal.length and limit != 0:
         sql.execute(
             "SELECT body FROM entries WHERE owner = ? AND position >= ? ORDER BY position LIMIT ?",
             (journal.id, start, limit or -1),
         )
-        entries = [body for (body,) in sql]
+        size = 0
+        for (body,) in sql:
+            if limit and size >= PAGE_BYTES and len(entries) >= 2:
+                sql.execute("SELECT 1").fetchall()  # Ends the query, which would otherwise hold its snapshot.
+                return Page(PARTLY_READ, entries, journal.lapses_at > now)
+            entries.append(body)
+            size += len(body)
     return Page(journal.head, entries, journal.lapses_at > now)
 
 

@@ -3,8 +3,15 @@ local journal, start, unless_head, limit = KEYS[1], tonumber(ARGV[1]), ARGV[2], 
 local head, _, lapses, _, length = state(journal)
 local page = {head, lapses > 0 and lapses > clock() and 1 or 0}
 if head ~= unless_head then
+  local size = 0
   for position = start, math.min(length, start + (limit or length)) - 1 do
+    -- The port's PAGE_BYTES and PARTLY_READ.
+    if limit and size >= 4194304 and position >= start + 2 then
+      page[1] = 'partly read'
+      break
+    end
     page[#page + 1] = redis.call('HGET', journal, position)
+    size = size + #page[#page]
   end
 end
 return page

@@ -1,0 +1,49 @@
+"""Reads past versions of definitions back from the registry's journal."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from app.catalog.history import BUILT_IN_AGENT, JOURNAL, Edit, History, Version
+from app.catalog.pacing import Paced
+from app.catalog.timeline import Mark
+from app.core.errors import StoreUnavailable
+from app.core.records import Codec
+from app.core.store import Store
+
+
+class _Unopened(msgspec.Struct):
+    """A `Change`. Of its thousands of edits, often one is wanted."""
+
+    at: float
+    edits: list[msgspec.Raw]
+
+
+_CHANGES: Codec[_Unopened] = Codec(_Unopened)
+
+
+class Archive:
+    def __init__(self, store: Store, history: History) -> None:
+        self._store = store
+        self._history = history
+
+    async def versions(self, marks: Iterable[Mark | None]) -> dict[Mark | None, Version]:
+        """Nothing is kept. Those that are still live cost no read, and None is left out."""
+        timeline = self._history.timeline
+        found: dict[Mark | None, Version] = {}
+        unread: defaultdict[int, list[Mark]] = defaultdict(list)
+        async for mark in Paced(filter(None, marks)):
+            if timeline.is_latest(mark):
+                found[mark] = self._history.live[mark.kind][mark.name]
+            elif mark.number:
+                unread[mark.number].append(mark)
+            else:
+                found[mark] = Version(BUILT_IN_AGENT)
+        for number, wanted in unread.items():
+            records = (await self._store.read(JOURNAL, number - 1, limit=1)).entries
+            if not records or (change := _CHANGES.decode(records[0])).at != timeline.steps[number - 1].at:
+                raise StoreUnavailable("The store's registry has been replaced by another. Try again.")
+            async for mark in Paced(wanted):
+                found[mark] = Version(msgspec.json.decode(change.edits[mark.index], type=Edit))
+        return found
