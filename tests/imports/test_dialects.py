@@ -38,6 +38,14 @@ async def test_a_discriminator_without_a_mapping_takes_the_names_of_the_schemas(
     assert await team.refused("shop_a", pet={"kind": "tabby", "lives": 9})
 
 
+async def test_alternatives_are_told_apart_by_the_discriminator_of_their_parent(team):
+    pet = record(kind=STRING) | {"discriminator": {"propertyName": "kind", "mapping": {"cat": "Cat", "dog": "Dog"}}}
+    child = {"allOf": [ref("Pet"), record(age=INTEGER)]}
+    await load_body(team, {"oneOf": [ref("Cat"), ref("Dog")]}, Pet=pet, Cat=child, Dog=child)
+    assert (await team.sent("shop_a", body={"kind": "dog", "age": 1})).json == {"kind": "dog", "age": 1}
+    assert await team.refused("shop_a", body={"kind": "fish"})
+
+
 async def test_a_type_beside_a_reference_does_not_overrule_it(team):
     body = record(now={"type": "object"} | ref("State"), next={"type": "object", "allOf": [ref("State")]})
     await load_body(team, body, State=STRING | {"enum": ["open", "paid"]})

@@ -158,11 +158,13 @@ class _Writer:
 
     def _tagged(self, schema: JsonObject, branch: Any) -> Any:
         """An alternative, with the value that the discriminator must have to choose it."""
-        discriminator = as_object(schema.get("discriminator"))
+        fold = self._references.fold
+        inherited = None if has_alternatives(fold(branch)) else fold(branch).get("discriminator")
+        discriminator = as_object(schema.get("discriminator", inherited))
         name, reference = discriminator.get("propertyName"), as_object(branch).get("$ref")
         if not isinstance(name, str) or not isinstance(reference, str):
             return branch
-        own_name, fold, tags = reference.rpartition("/")[2], self._references.fold, []
+        own_name, tags = reference.rpartition("/")[2], []
         if mapping := as_object(discriminator.get("mapping")):
             tags = [tag for tag, target in mapping.items() if target in (reference, own_name)]
         elif reference.startswith(("#/components/schemas/", "#/definitions/")):
