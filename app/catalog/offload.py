@@ -19,7 +19,6 @@ from app.core.errors import Unavailable
 
 MAX_PROCESS_BYTES = 2 * 2**30
 _NICENESS = 5
-"""Where cores are short, chats come first."""
 _OUT_OF_MEMORY = 3
 
 Item = TypeVar("Item")
@@ -32,13 +31,16 @@ class OutOfMemory(Unavailable):
 
 
 async def offload(
-    work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item], *, is_small: bool
+    work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item], *, is_small: bool, can_wait: bool = False
 ) -> list[Result]:
-    """`work`, its items and its results must be picklable. Cancelling ends a process, but not a thread."""
+    """`work`, its items and its results must be picklable. Cancelling ends a process, but not a thread.
+
+    Where cores are short, a process that `can_wait` gives way to chats.
+    """
     if is_small:
         return await asyncio.to_thread(lambda: list(work(items)))
     # Each on its own, because one large pickle would hold the loop.
-    request = b"".join([pickle.dumps(part) async for part in Paced((work, *items))])
+    request = b"".join([pickle.dumps(part) async for part in Paced((can_wait, work, *items))])
     return [result async for result in Paced(_unpickled(io.BytesIO(await _in_process(request))))]
 
 
@@ -74,13 +76,14 @@ def _serve() -> None:
     if sys.platform == "linux":
         import resource
 
-        os.nice(_NICENESS)
         # Otherwise the kernel would choose what to end, and might choose the gateway. A lower limit stands.
         with suppress(ValueError):
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_PROCESS_BYTES, MAX_PROCESS_BYTES))
     results, sys.stdout = sys.stdout.buffer, sys.stderr  # Whatever is printed must not get among the results.
     try:
-        work, *items = _unpickled(sys.stdin.buffer)
+        can_wait, work, *items = _unpickled(sys.stdin.buffer)
+        if can_wait and sys.platform == "linux":
+            os.nice(_NICENESS)
         results.writelines(map(pickle.dumps, work(items)))
     except MemoryError:
         os._exit(_OUT_OF_MEMORY)

@@ -57,7 +57,7 @@ async def lint_agent(catalog: Catalog, history: History, name: str) -> Raw:
         # A plain copy, without what providers have made of it.
         prompt = Prompt(prompt.system, prompt.tools, ())
         work = partial(_lint, catalog.compile_tool, agent.edit, prompt, list(tools), backends)
-        (report,) = await offload(work, granted, is_small=len(granted) <= FEW_TOOLS)
+        (report,) = await offload(work, granted, is_small=len(granted) <= FEW_TOOLS, can_wait=True)
     return Raw(report)
 
 

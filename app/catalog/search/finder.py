@@ -113,7 +113,8 @@ class ToolFinder:
         if self._encoder and index.vectors is None:
             rows = index.without_vectors()
             work, tools = partial(read_meanings, self._encoder), [_wording(index.tools[row]) for row in rows]
-            for row, vector in zip(rows, await offload(work, tools, is_small=len(rows) <= FEW_VECTORS), strict=True):
+            vectors = await offload(work, tools, is_small=len(rows) <= FEW_VECTORS, can_wait=True)
+            for row, vector in zip(rows, vectors, strict=True):
                 index.documents[row].vector = vector
             index.gather_vectors()
 
