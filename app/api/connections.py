@@ -6,6 +6,7 @@ from collections import OrderedDict
 from typing import Any
 
 from fastapi import Response
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.server import ServerState
 
@@ -24,6 +25,7 @@ def _last_words(answer: Response) -> bytes:
     return STATUS_LINE[answer.status_code] + headers + b"connection: close\r\n\r\n" + answer.body
 
 
+_NOT_HTTP = _last_words(problem(400, "bad_request", "The request is not valid HTTP/1.1."))
 _TOO_LARGE = _last_words(
     problem(431, "too_large", f"The address and headers are larger than {MAX_HEAD_BYTES // 1024} KB.")
 )
@@ -61,18 +63,40 @@ class BoundedHttp(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self in self.server_state.idle:  # even a blank line stops uvicorn's idle timer
+        if self in self.server_state.idle:  # a blank line during an answer is no request
+            self._unset_keepalive_if_required()
             self._expect()
         start = 0
         while start < len(data) and not self.transport.is_closing():
             piece = data[start : start + min(_STEP, MAX_HEAD_BYTES - self._unparsed)]
-            start += len(piece)
             self._unparsed += len(piece)
-            super().data_received(piece)
+            start += self._parse(piece)
             if self._unparsed >= MAX_HEAD_BYTES:
                 self._refuse(_TOO_LARGE)
             elif len(self.pipeline) > MAX_PIPELINED:
                 self.transport.abort()
+
+    def _parse(self, piece: bytes) -> int:
+        """Returns how many bytes it took."""
+        try:
+            self.parser.feed_data(piece)
+        except HttpParserError:
+            self._refuse(_NOT_HTTP)
+        except HttpParserUpgrade as stopped:
+            self._decline_upgrade()
+            return int(stopped.args[0])
+        return len(piece)
+
+    def _decline_upgrade(self) -> None:
+        """The parser skips the body of a request that offers another protocol, so the head is read again without."""
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if method == b"CONNECT":
+            self._refuse(_NOT_HTTP)
+            return
+        headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        self.parser = HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets up its own
+        self._parse(b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, headers))
 
     def on_message_begin(self) -> None:
         self._unset_keepalive_if_required()
@@ -81,7 +105,8 @@ class BoundedHttp(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._unparsed = 0
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
@@ -89,6 +114,8 @@ class BoundedHttp(HttpToolsProtocol):
         super().on_body(body)
 
     def on_message_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._unparsed = 0
         self._stop_expecting()
         if self.cycle.response_complete:  # refused early, and the rest of its body stopped the idle timer
@@ -106,10 +133,11 @@ class BoundedHttp(HttpToolsProtocol):
         super().on_response_complete()
 
     def _refuse(self, answer: bytes) -> None:
-        if self not in self.server_state.idle:  # it would pass for the answer to a request that has begun to run
-            self.transport.abort()
-            return
-        del self.server_state.idle[self]
+        self.server_state.idle.pop(self, None)
+        if (cycle := self._answering) and not cycle.response_complete:
+            cycle.disconnected = True
+            if cycle.response_started:
+                self.transport.abort()
         if not self.transport.is_closing():
             self.transport.write(answer)
             self.transport.close()

@@ -51,6 +51,30 @@ async def test_16_requests_may_be_sent_ahead_of_their_turn(capped, connect, sim)
     assert not [line for line in capped.logs if "exception" in line]
 
 
+async def test_a_request_that_offers_http2_keeps_its_body(gateway, connect, sim):
+    """Java's HttpClient offers it unasked."""
+    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
+    whole = post().replace(POST, POST + offer)
+    sim.responder = lambda _: "Hi."
+    line = await connect(gateway, whole * 2 + POST + offer + b"Transfer-Encoding: chunked\r\n\r\n")
+    assert [await line.status(), await line.status()] == [200, 200]
+
+    line.send(b'11\r\n{"message": "Hi"}\r\n0\r\n\r\n' + whole.replace(b"HTTP2-Settings\r", b"close\r"))
+
+    assert (await line.rest()).count(b"HTTP/1.1 200 ") == 2
+    assert [request.user_texts for request in sim.requests] == [["Hi"]] * 4
+
+
+@pytest.mark.parametrize(
+    "start",
+    [b"CONNECT / HTTP/1.1\r\n\r\n", b"\x16\x03\x01", POST + b'Content-Length: 2\r\n\r\n{"message": "Hi"}'],
+    ids=["tunnel", "tls", "wrong length"],
+)
+async def test_what_is_not_plain_http_is_refused_with_a_problem(gateway, connect, start):
+    head, _, body = (await (await connect(gateway, start)).rest()).partition(b"\r\n\r\n")
+    assert (head.split()[1], json.loads(body)["code"]) == (b"400", "bad_request")
+
+
 async def test_idle_connections_leave_a_turn_the_files_that_it_needs(capped, connect, sim):
     await capped.put_tool("get_order", "GET", "/orders/{id}")
     resource.prlimit(capped.process.pid, resource.RLIMIT_NOFILE, (256, 256))
