@@ -18,16 +18,25 @@ ROUNDS = 25
 
 
 @pytest.fixture
-def only_the_mock_is_dialled(backend, monkeypatch):
-    """A generated definition can name any address."""
-    real = Outbound.open
+def strays(backend, monkeypatch):
+    """A generated definition can name any address. All but the mock's are noted here, and not looked up or dialled."""
+    real, refused = Outbound.open, []
 
     async def guarded(self, method, url, *arguments, **options):
-        if not url.startswith(f"{backend.url}/"):
+        if url != backend.url and not url.startswith(f"{backend.url}/"):
+            refused.append(url)
             raise NeverSent("address_refused")
         return await real(self, method, url, *arguments, **options)
 
     monkeypatch.setattr(Outbound, "open", guarded)
+    return refused
+
+
+async def register_the_examples(gateway, backend, operations):
+    """What the document's examples speak of."""
+    await gateway.put_backend(backend.url, "orders")
+    await gateway.define("/tools/cancel_order", example_of(operations["put_tool"][2]))
+    await gateway.put_agent("support")
 
 
 def spoilt(value, chance, fields=()):
@@ -54,14 +63,12 @@ def odd_request(document, template, operation, chance):
     return path, body, ACCEPT | ({odd["name"]: quote(text)} if odd["in"] == "header" else {})
 
 
-@pytest.mark.usefixtures("only_the_mock_is_dialled")
+@pytest.mark.usefixtures("strays")
 async def test_no_odd_request_makes_the_gateway_fail(gateway, sim, backend):
     document, chance = expect(await gateway.http.get("/openapi.json"), 200), random.Random(1)
     operations = operations_of(document)
     sim.responder = lambda _: "Fine."
-    await gateway.put_backend(backend.url, "orders")
-    await gateway.define("/tools/cancel_order", example_of(operations["put_tool"][2]))
-    await gateway.put_agent("support")
+    await register_the_examples(gateway, backend, operations)
     expect(await gateway.post("/chat", {"message": "Hello", "conversation_id": "c"}), 200)
 
     statuses = set()

@@ -1,0 +1,3 @@
+from tests.test_any_request import strays
+
+__all__ = ["strays"]
