@@ -52,6 +52,7 @@ async def test_the_largest_browser_token_that_can_be_made_is_accepted(gateway):
     expect(await gateway.with_key(made["token"]).get("/conversations"), 200)
 
 
+@pytest.mark.slow
 async def test_a_user_may_start_120_turns_a_minute(capped):
     async def statuses(user, count):
         return [(await capped.as_user(user).post("/chat", {"message": "Hi"})).status_code for _ in range(count)]
@@ -66,6 +67,7 @@ async def test_a_user_may_start_120_turns_a_minute(capped):
     assert await statuses("another", 1) == [200]
 
 
+@pytest.mark.slow
 async def test_an_issuers_keys_may_have_1_mib(start_capped, backend):
     gateway = await start_capped(**TRUST, TOOLGATE_JWT_JWKS_URL=f"{backend.url}/keys")
     backend.on("/keys", *[respond(key_set("k", size)) for size in (100 * 2**20, 2**20 + 1, 2**20)])

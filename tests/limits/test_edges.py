@@ -7,10 +7,11 @@ import base64
 import gzip
 import json
 
+import pytest
 import trustme
 
 from tests.harness.backend import respond
-from tests.harness.client import expect
+from tests.harness.client import expect, path_of, problem
 from tests.simulator import Call, Reply
 
 MIB = 2**20
@@ -194,26 +195,6 @@ REQUESTS = [
     ),
 ]
 
-# As above, but with nothing to act on: at the edge, the answer only has to be about something other than size.
-UNANSWERABLE = [
-    ("cursor", 2000, 15_000, lambda n: ("GET", f"/conversations?cursor={'c' * n}")),
-    ("event id", 256, 8000, lambda n: ("GET", "/conversations/none/events", None, {"Last-Event-ID": "1" * n})),
-    (
-        "decisions",
-        256,
-        50_000,
-        lambda n: (
-            "POST",
-            "/conversations/none/approvals",
-            {"decisions": [{"id": it, "approve": True} for it in names(n)]},
-        ),
-    ),
-    ("reason", 2000, 10**6, lambda n: ("POST", "/approvals/none", {"approve": False, "reason": "r" * n})),
-    ("note", 2000, 10**6, lambda n: ("POST", "/escalations/none/resolve", {"note": "n" * n})),
-    ("release's note", 1000, 10**6, lambda n: ("POST", "/releases", {"note": "n" * n})),
-    ("bundle's tools", 20_000, 100_000, lambda n: bundle("tools", n, {})),
-]
-
 # What, the limit, far past it, and the text of arguments of a given size.
 ARGUMENTS = [
     ("bytes", 2**19, 5 * MIB, lambda n: '{"a":"%s"}' % ("x" * (n - 8))),
@@ -232,15 +213,79 @@ async def test_a_request_passes_at_each_limit_and_is_refused_briefly_past_it(cap
         if not at_edge.is_success or any(it.status_code != status or len(it.text) > 2000 for it in past):
             wrong.append(f"{what}: {[(it.status_code, it.text[:200]) for it in (at_edge, *past)]}")
     assert not wrong, "\n".join(wrong)
-    for what, limit, far, request in UNANSWERABLE:
-        at_edge, *past = [await capped.request(*request(size)) for size in (limit, limit + 1, far)]
-        named = [str(limit) in it.json()["detail"].replace(",", "") for it in (at_edge, *past)]
-        assert (named, [it.status_code for it in past]) == ([False, True, True], [422, 422]), (
-            what,
-            at_edge.text[:300],
-            past[0].text,
-        )
-        assert at_edge.is_client_error, what
+
+
+async def refused_past(gateway, limit, far, request):
+    for size in (limit + 1, far):
+        assert str(limit) in problem(await gateway.request(*request(size)), 422)["detail"].replace(",", "")
+
+
+async def answer_at(gateway, limit, far, request):
+    """The edge comes last, so it also shows that the refusals used nothing up."""
+    await refused_past(gateway, limit, far, request)
+    response = await gateway.request(*request(limit))
+    assert response.is_success, response.text
+    return response.json()
+
+
+async def test_what_answers_an_earlier_request_takes_effect_at_each_limit(capped, sim, backend):
+    first, _ = await capped.chat(), await capped.chat()
+    place = base64.urlsafe_b64decode(expect(await capped.get("/conversations?limit=1"), 200)["next"] + "==")
+
+    def page(length):
+        cursor = base64.urlsafe_b64encode(place.ljust(length)).decode()[:length]
+        return "GET", f"/conversations?cursor={cursor}"
+
+    [listed] = (await answer_at(capped, 2000, 15_000, page))["items"]
+    assert listed["conversation_id"] == first["conversation_id"]
+
+    # No event has an id of 256 characters, so that is refused too, but not for its length.
+    def follow(length):
+        return "GET", f"{path_of(first)}/events", None, {"Last-Event-ID": "1" * length}
+
+    await refused_past(capped, 256, 8000, follow)
+    assert "not the id of an event" in problem(await capped.request(*follow(256)), 422)["detail"]
+
+    await capped.put_tool("waive", "POST", "/waive", approval="operator")
+    sim.script(Call("waive"))
+    path = f"/approvals/{(await capped.chat())['approvals'][0]['id']}"
+    await answer_at(capped, 2000, 10**6, lambda n: ("POST", path, {"approve": False, "reason": "r" * n}))
+    assert "r" * 2000 in json.dumps(sim.requests[-1].body)
+
+    # A reply has at most 128 calls, so 256 decisions repeat those of the reply before.
+    await capped.put_tool("refund", "POST", "/refund/{id}")
+    sim.script(*[Reply(*[Call("refund", {"id": f"{step}-{n}"}) for n in range(128)]) for step in range(2)])
+    turn = await capped.chat()
+    asked = turn["approvals"] + expect(await capped.decide(turn), 200)["approvals"]
+
+    def decide(count):
+        ids = [approval["id"] for approval in asked] + names(count - len(asked))
+        return "POST", f"{path_of(turn)}/approvals", {"decisions": [{"id": it, "approve": True} for it in ids]}
+
+    assert (await answer_at(capped, 256, 50_000, decide))["status"] == "completed"
+    assert len(backend.writes) == 256
+
+    await capped.put_tool("get_order")
+    backend.on("*", respond({}, 403))
+    sim.script(Call("get_order"))
+    path = f"/escalations/{(await capped.chat())['escalations'][0]['id']}/resolve"
+    resolved = await answer_at(capped, 2000, 10**6, lambda n: ("POST", path, {"note": "n" * n}))
+    assert resolved["resolution"]["note"] == "n" * 2000
+
+    await capped.define("/agents/staged?stage=true", {})
+    await answer_at(capped, 1000, 10**6, lambda n: ("POST", "/releases", {"note": "n" * n}))
+    assert expect(await capped.get("/releases"), 200)["items"][0]["note"] == "n" * 1000
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+async def test_a_bundle_may_have_20000_tools(capped):
+    def apply(count):
+        return "POST", "/registry/apply", {"tools": dict.fromkeys(names(count), ORDERS)}
+
+    capped.http.timeout = 500
+    await answer_at(capped, 20_000, 30_000, apply)
+    expect(await capped.get("/tools/n19999"), 200)
 
 
 async def test_a_models_call_is_sent_at_each_limit_and_answered_with_an_error_past_it(capped, sim, backend):

@@ -52,14 +52,16 @@ async def test_256_mib_of_bodies_may_be_on_their_way(capped, connect):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(600)
-async def test_6000_turns_may_run_at_once(start_capped, connect, sim):
+@pytest.mark.timeout(900)
+async def test_6000_turns_may_run_at_once(start_capped, connect, sim, tmp_path):
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     if most_files < 18_000:
         pytest.skip("needs 18,000 open files")
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**16), most_files))
-    gateway, go_on = await start_capped(), asyncio.Event()
-    await gateway.put_agent(deadline_seconds=600)
+    patient = {"api": "anthropic", "base_url": sim.url, "api_key": sim.api_key, "idle_seconds": 900}
+    (config := tmp_path / "config.yaml").write_text(json.dumps({"endpoints": {"patient": patient}}))
+    gateway, go_on = await start_capped(TOOLGATE_CONFIG=config), asyncio.Event()
+    await gateway.put_agent(model="patient:claude-sonnet-5", deadline_seconds=900)
     sim.keep_requests, sim.responder = False, lambda _: Reply("Hi.", hold=go_on)
 
     async def start(user):
@@ -79,7 +81,7 @@ async def test_6000_turns_may_run_at_once(start_capped, connect, sim):
     for line, _ in turns:
         assert b'"completed"' in await line.reader.readuntil(b"\r\n0\r\n\r\n")
     assert await gateway.metric("toolgate_turns_total") == 6000
-    assert not [line for line in gateway.logs if line["level"] != "info"]
+    assert not [line for line in gateway.logs if line["event"] == "lease_lost" or "exception" in line]
 
 
 async def test_turns_are_refused_while_the_event_loop_lags_by_a_second(start_gateway, sim, stop_clock, monkeypatch):

@@ -6,6 +6,7 @@ import json
 import os
 import resource
 import socket
+import time
 
 import aiohttp
 import pytest
@@ -13,10 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from app.agent import journal
 from app.api import sse
+from app.core.tasks import batches
 from app.server import listen
-from app.telemetry import metrics
 from tests.harness.client import eventually
-from tests.ops.steps import call, open_shop
 from tests.simulator import Call, Reply
 
 
@@ -25,7 +25,8 @@ async def http():
     """The harness's client is slow with a thousand connections."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8192, hard)), hard))
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0, force_close=True)) as session:
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout()) as session:
         yield session
 
 
@@ -40,6 +41,22 @@ def open_stream(http, gateway, user):
 
 async def last_event(response):
     return json.loads((await response.read()).rpartition(b"data: ")[2])
+
+
+async def visit_all(http, gateway, numbers):
+    """A turn for each as a user of its own. A tenth hang up at once."""
+
+    async def visit(number):
+        async with open_stream(http, gateway, f"user-{number}") as response:
+            if number % 10:
+                assert (end := await last_event(response))["status"] == "completed", end
+
+    async def is_idle():
+        return await gateway.metric("toolgate_turns_in_flight") == 0
+
+    for some in batches(numbers, 10):
+        await asyncio.gather(*map(visit, some))
+    await eventually(is_idle)
 
 
 async def test_500_turns_and_their_followers_share_a_few_connections(start_gateway, shared_redis, http, sim, logs):
@@ -72,18 +89,8 @@ async def test_tasks_sockets_and_caches_level_off(start_gateway, http, sim, monk
     gateway = await start_gateway()
     sim.responder = lambda _: "Hi."
 
-    async def visit(number):
-        async with open_stream(http, gateway, f"user-{number}") as response:
-            if number % 10:
-                assert (await last_event(response))["status"] == "completed"
-
-    async def is_idle():
-        return not gateway.services.workers.jobs
-
     async def held_after(numbers):
-        for first in numbers[::10]:
-            await asyncio.gather(*map(visit, range(first, first + 10)))
-        await eventually(is_idle)
+        await visit_all(http, gateway, numbers)
         gc.collect()
         journals = sum(type(it) is journal.Journal for it in gc.get_objects())
         return len(asyncio.all_tasks()), len(os.listdir("/dev/fd")), journals
@@ -125,23 +132,61 @@ async def test_a_reader_that_stalls_is_dropped_and_its_turn_finishes(start_gatew
     assert not received.endswith(b"\r\n0\r\n\r\n")
 
 
-async def test_neither_callers_nor_models_nor_many_tools_add_series(start_gateway, sim, backend, monkeypatch):
-    monkeypatch.setattr(metrics, "MAX_TOOL_LABELS", 2)
-    gateway = await open_shop(await start_gateway(), backend)
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+async def test_memory_tasks_and_sockets_level_off_over_10000_users(start_gateway, http, sim, shared_redis):
+    gateway = await start_gateway(process=True)
+    await gateway.put_agent(max_context_tokens=10**7)
+    # Long enough that the conversations kept ready fill their room in the first half.
+    sim.keep_requests, sim.responder = False, lambda _: Reply("word " * 2000, delta_size=2500)
+    sim.script(Reply("x" * 8_000_000, delta_size=10**6))
+    never_read, began = await open_stream(http, gateway, "stalled"), time.monotonic()
+    await sim.wait_for_requests(1, timeout=60)
+
+    async def held_after(numbers):
+        await visit_all(http, gateway, numbers)
+        await asyncio.sleep(max(10, began + 80 - time.monotonic()))  # for idle connections and the stalled one to go
+        names = ("process_resident_memory_bytes", "toolgate_tasks", "process_open_fds")
+        return [await gateway.metric(name) for name in names]
+
+    half, whole = await held_after(range(5000)), await held_after(range(5000, 10_000))
+
+    # The second half had 50 MB of replies, and 500 clients that left early.
+    assert all(b - a <= room for a, b, room in zip(half, whole, (10**7, 3, 3), strict=True)), (half, whole)
+    assert await gateway.metric("toolgate_turns_total", status="completed") == 10_001
+    with pytest.raises(aiohttp.ClientError):
+        await never_read.read()
+    lasting = "local n = 0 for _, key in ipairs(redis.call('KEYS', '*')) do "
+    lasting += "if redis.call('TTL', key) == -1 then n = n + 1 end end return n"
+    assert int(shared_redis.command("EVAL", lasting, "0")) < 10
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("count", [20, pytest.param(10_000, marks=pytest.mark.slow)])
+async def test_no_user_path_model_name_or_invented_tool_adds_a_series(gateway, http, sim, count):
+    sim.keep_requests = False
+    sim.responder = lambda request: "Sorry." if request.new_results else Call(f"invented_{request.user_texts[0]}")
+
+    async def visit(n):
+        asked = {"model": f"anthropic:model-{n}", "messages": [{"role": "user", "content": "Hi"}]}
+        for path, body, status in (
+            ("/chat", {"message": str(n)}, 200),
+            ("/chat", {"message": "Hi", "agent": f"agent-{n}"}, 404),
+            ("/v1/chat/completions", asked, 404),
+            (f"/conversations/{n}/cancel", {}, 404),
+            (f"/path-{n}", {}, 404),
+        ):
+            async with http.post(gateway.url + path, json=body, headers=speaking_for(gateway, f"user-{n}")) as response:
+                assert response.status == status, await response.text()
 
     async def series_after(numbers):
-        for n in numbers:
-            await gateway.put_tool(f"tool_{n}", "GET", "/look/{order}")
-            sim.script(Reply(Call(f"invented_{n}"), call(f"tool_{n}", str(n))), "Sorry.")
-            client = gateway.as_user(f"user-{n}")
-            await client.chat()
-            await client.get(f"/conversations/{n}/path-{n}")
-            asked = {"model": f"model-{n}", "messages": [{"role": "user", "content": "Hi"}]}
-            assert (await client.post("/v1/chat/completions", asked)).is_client_error
+        for some in batches(numbers, 10):
+            await asyncio.gather(*map(visit, some))
         families = text_string_to_metric_families((await gateway.get("/metrics")).text)
         return {(sample.name, *sample.labels.items()) for family in families for sample in family.samples}
 
-    assert await series_after(range(2)) == await series_after(range(2, 20))
+    assert await series_after(range(1)) == await series_after(range(1, count))
+    assert await gateway.metric("toolgate_tool_calls_total", outcome="unknown_tool") == count
 
 
 async def test_a_long_conversation_and_a_long_registry_are_read_whole_by_a_new_replica(start_gateway, sim, monkeypatch):
