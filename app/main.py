@@ -19,7 +19,7 @@ from app.catalog.vault import Vault
 from app.core.definitions.endpoint import EndpointDefinition
 from app.core.tasks import in_background
 from app.providers.gateway import ModelGateway
-from app.service.access.admission import Admission
+from app.service.access.admission import Admission, turns_that_fit
 from app.service.access.authentication import Authenticator
 from app.service.access.issuer import Issuer, IssuerSettings
 from app.service.access.keys import Keys
@@ -99,7 +99,8 @@ async def _open_services(
         traced=bool(tracer),
     )
     loop = Loop(Asker(models, catalog, compile_output, admission.charge, metrics), dispatcher, queue.announce)
-    workers = Workers(store, terms, journals, loop, metrics, settings.max_turns, tracer.record if tracer else None)
+    max_turns = turns_that_fit(settings.max_turns)
+    workers = Workers(store, terms, journals, loop, metrics, max_turns, tracer.record if tracer else None)
     conversations = Conversations(store, terms, journals)
     begin_trace = tracer.begin if tracer else continue_trace
     opener = Opener(catalog, models, compile_output, admission, escalations, begin_trace)

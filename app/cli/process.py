@@ -16,14 +16,22 @@ T = TypeVar("T")
 
 def run_until_stopped(running: AbstractAsyncContextManager[T], on_ready: Callable[[T], None]) -> None:
     """The first SIGINT or SIGTERM leaves `running` in good order. A second one ends the process at once."""
-    # A streamed turn holds two sockets or more, and the usual soft limit is 1,024.
-    with suppress(ValueError, OSError):
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 2**20), most_files))
+    _allow_more_files()
     # The loop gives up the GIL at every socket call, and by default a busy thread then keeps it for 5 ms each time.
     sys.setswitchinterval(0.0001)
     with suppress(KeyboardInterrupt):
         uvloop.run(_run(running, on_ready))
+
+
+def _allow_more_files() -> None:
+    """The usual soft limit is 1,024 or 256. macOS may refuse one far below the hard limit that it reports."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = min(hard, 2**20)
+    while wanted > soft:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+            return
+        wanted //= 2
 
 
 async def _run(running: AbstractAsyncContextManager[T], on_ready: Callable[[T], None]) -> None:

@@ -5,6 +5,8 @@ import json
 import resource
 import time
 from collections import Counter
+from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -82,6 +84,30 @@ async def test_6000_turns_may_run_at_once(start_capped, connect, sim, tmp_path):
         assert b'"completed"' in await line.reader.readuntil(b"\r\n0\r\n\r\n")
     assert await gateway.metric("toolgate_turns_total") == 6000
     assert not [line for line in gateway.logs if line["event"] == "lease_lost" or "exception" in line]
+
+
+async def test_a_replica_takes_no_more_turns_than_it_has_files_for(start_capped, connect, sim, monkeypatch):
+    limit_files = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (64, 300))
+    monkeypatch.setattr(
+        asyncio, "create_subprocess_exec", partial(asyncio.create_subprocess_exec, preexec_fn=limit_files)
+    )
+    gateway, go_on = await start_capped(), asyncio.Event()
+    await gateway.put_tool("look")
+    sim.responder = lambda request: "Done." if request.new_results else Reply(Call("look"), hold=go_on)
+
+    async def start_and_hang_up(user):
+        line = await connect(gateway, head(len(BODY), user) + BODY)
+        with closing(line.writer):
+            return await line.status()
+
+    async def all_calls_are_made():
+        return await gateway.metric("toolgate_tool_calls_total", outcome="ok") == 100
+
+    assert [await start_and_hang_up(user) for user in range(400)] == [200] * 100 + [503] * 300
+    go_on.set()
+
+    await eventually(all_calls_are_made)
+    assert [line["max_turns"] for line in gateway.logs if line["event"] == "few_open_files"] == [100]
 
 
 async def test_turns_are_refused_while_the_event_loop_lags_by_a_second(start_gateway, sim, stop_clock, monkeypatch):

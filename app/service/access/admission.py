@@ -1,6 +1,7 @@
-"""Whether a new turn may start: the user's rate, and the key's budget for the day."""
+"""Whether a new turn may start: the replica's files, the user's rate, and the key's budget for the day."""
 
 import math
+import resource
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,9 +12,20 @@ from app.core.ids import digest
 from app.core.models import ModelAttempt
 from app.core.principal import Principal
 from app.core.store import Store
+from app.telemetry.logs import log
 
 _DAY = 86_400
 _MICRO = 1_000_000
+_FILES_A_TURN = 3
+"""A socket each to its client, its model and a backend."""
+
+
+def turns_that_fit(wanted: int) -> int:
+    """Past these, a turn that has begun could find no socket for its next step."""
+    files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if (most := min(wanted, files // _FILES_A_TURN)) < wanted:
+        log.warning("few_open_files", limit=files, needed=wanted * _FILES_A_TURN, max_turns=most)
+    return most
 
 
 @dataclass(frozen=True, slots=True)
