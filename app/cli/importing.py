@@ -125,28 +125,23 @@ def _import(
         raise CommandFailed(f"The backend {name} is only staged. Add --stage, or publish it first.")
     if "base_url" not in settings:
         raise CommandFailed(f"There is no backend {name} yet. Give --base-url to create it.")
-    if kind == "mcp" and dry_run:
-        raise CommandFailed(
-            "The gateway asks only a published MCP backend for its tools, and a dry run publishes nothing. "
-            "Use --stage: it publishes the backend alone, and holds the tools for review."
-        )
     return _import_anew(api, {"name": name, "kind": kind, **settings}, run, dry_run, stage)
 
 
 def _import_anew(api: "Client", backend: dict[str, Any], run: Callable[..., Any], dry_run: bool, stage: bool) -> Any:
-    """The backend is staged, to go live together with its tools. Only a published MCP server can be asked, though."""
-    name, is_staged, is_kept = backend["name"], backend["kind"] == "http", False
-    api.call("POST", "/backends", backend, stage=is_staged)
+    """The backend is staged, to go live together with its tools."""
+    name, is_kept = backend["name"], False
+    api.call("POST", "/backends", backend, stage=True)
     try:
-        report = run(dry_run=dry_run, stage=stage or is_staged)
-        if is_staged and not (stage or dry_run):
+        report = run(dry_run=dry_run, stage=True)
+        if not (stage or dry_run):
             report["release"] = api.call("POST", "/releases", {"note": f"Import into {name}"}, backend=name)["release"]
         is_kept = not dry_run
         return report
     finally:
         if not is_kept:
             with suppress(CommandFailed):
-                api.call("DELETE", "/releases/staged" if is_staged else f"/backends/{name}", backend=name)
+                api.call("DELETE", "/releases/staged", backend=name)
 
 
 def _offer(api: "Client", agent: str, pattern: str, stage: bool) -> None:

@@ -171,13 +171,11 @@ async def test_an_import_that_is_dry_or_fails_leaves_nothing_behind(toolgate, ga
 
 async def test_an_import_without_a_document_asks_an_mcp_server(toolgate, gateway):
     async with Warehouse().running() as server:
-        dry = await toolgate("import", "depot", "--base-url", server.url, "--dry-run", fails=True)
-        assert "--stage" in dry.complaint
-        assert expect(await gateway.get("/releases"), 200)["items"] == []
+        assert "depot_cancel_order" in (await toolgate("import", "depot", "--base-url", server.url, "--dry-run")).out
+        assert expect(await gateway.get("/backends?stage=true"), 200)["items"] == []
         await toolgate("import", "depot", "--base-url", server.url, "--stage")
-        assert expect(await gateway.get("/tools"), 200)["items"] == []
+        assert expect(await gateway.get("/releases"), 200)["items"] == []
         await toolgate("releases", "discard")
-        assert "added" in (await toolgate("import", "depot", "--dry-run")).out
         report = (await toolgate("import", "depot", "--base-url", server.url, "--json")).json
     assert "depot_cancel_order" in [tool["name"] for tool in report["tools"]]
 
