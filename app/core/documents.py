@@ -101,7 +101,7 @@ def _load_slowly(text: str) -> Any:
 def _slip_near(text: str, line: int) -> Invalid | None:
     """A parser notices these late, or in words that do not help."""
     lines = text.split("\n", line + 1)[: line + 1]
-    for number in reversed(range(max(len(lines) - 2, 0), len(lines))):
+    for number in reversed(range(max(len(lines) - 3, 0), len(lines))):
         for slip, cause in _SLIPS.items():
             is_json_indent = "tab" in cause and text.lstrip()[:1] in ("{", "[")
             if re.search(slip, lines[number]) and not is_json_indent:
