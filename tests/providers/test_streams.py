@@ -9,7 +9,7 @@ from app.core.models import ModelFailed
 from app.core.models import Usage as Counted
 from app.providers import reading
 from app.providers.sse import EventParser
-from tests.providers.wire import Answer, Progress, events, open_talk, open_wire, plain
+from tests.providers.wire import Progress, events, open_talk, open_wire, plain
 from tests.simulator import Call, Reply, Usage
 
 
@@ -209,14 +209,18 @@ async def test_server_that_lingers_after_the_last_event_is_not_waited_for(wire):
     await wire.hung_up.wait()
 
 
-async def test_connection_is_reused_after_a_stream(wire):
+@pytest.mark.parametrize("pauses", [0, 5])
+async def test_connection_is_reused_after_a_stream(wire, pauses):
     peers = []
+
+    async def pause(*_):
+        await asyncio.sleep(0.03)
 
     async def note_peer(_, transport):
         peers.append(transport.get_extra_info("peername"))
 
     for _ in range(2):
-        await wire.ask("chat", Answer([note_peer, *events(chunk(content="Hi"), *END).pieces], 200, "text/event-stream"))
+        await wire.ask("chat", events(note_peer, *[chunk(content="a"), pause] * pauses, chunk(content="Hi"), *END))
     assert peers[0] == peers[1]
 
 
