@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from app.core.breaker import Breaker
-from app.core.definitions.backend import is_credential
+from app.core.credentials import is_credential
 from app.core.definitions.endpoint import EndpointDefinition
 from app.core.ids import digest
 from app.core.jsontext import JsonObject

@@ -92,7 +92,6 @@ groups:
         annotations:
           summary: "Open escalations: {{ $value }}."
 
-      # Only a request can close a breaker, so one whose target is idle or deleted stays open, and harms nobody.
       - alert: ToolgateBreakerOpen
         expr: |
           max by (installation, kind, target) (toolgate_breaker_open{kind="tool"}) == 1

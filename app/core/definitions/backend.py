@@ -6,8 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, StringConstraints, model_validator
 
-from app.core.credentials import hints_at_credential
-from app.core.credentials import is_credential as is_credential
+from app.core.credentials import hints_at_credential, is_credential
 from app.core.definitions.base import Input
 from app.core.definitions.tls import Tls
 from app.core.definitions.words import respell
