@@ -15,7 +15,6 @@ from app.core.models import Prompt
 from app.core.releases import Definitions
 from app.core.store import Append, Receipt, Store
 
-FRAME_SECONDS = 0.03
 _SLICE_SECONDS = 0.005
 
 T = TypeVar("T")
@@ -45,7 +44,6 @@ class Run:
         self._interruptible: set[asyncio.Timeout] = set()
         self._waits = 0
         self._seconds_computed = 0.0
-        self._next_frame: asyncio.TimerHandle | None = None
         self.journal = journal
         self.stream = stream
         self.began_at = time.monotonic()
@@ -222,18 +220,10 @@ class Run:
         return waiter
 
     def add_text(self, delta: str) -> None:
-        """The first text is shown at once. What follows goes out at about a screen's pace, and not word by word."""
-        is_first = not self.draft
         self.draft += delta
-        if is_first:
-            self.wake()
-        elif self._waiters and self._next_frame is None:
-            self._next_frame = asyncio.get_running_loop().call_later(FRAME_SECONDS, self.wake)
+        self.wake()
 
     def wake(self) -> None:
-        if self._next_frame:
-            self._next_frame.cancel()
-            self._next_frame = None
         if self._waiters:
             waiters, self._waiters = self._waiters, []
             for waiter in waiters:
