@@ -60,7 +60,6 @@ def after_call(context, case, response):
 def closed_to_other_roles(context, response, case):
     if operation_of(case) not in CLOSED or response.status_code in (401, 403):
         return
-    # Two refusals come before the role's: of a malformed user, and of a malformed request to the routes that agents
-    # share with tools.
-    comes_first = case.path.startswith("/agents") or '"field":"Toolgate-User"' in response.text
+    # A malformed user is refused before the role is. So is a malformed request where the service makes the last check.
+    comes_first = case.path.startswith(("/agents", "/tokens")) or '"field":"Toolgate-User"' in response.text
     assert (response.status_code, comes_first) == (422, True), "This role should have been turned away."
