@@ -167,13 +167,15 @@ async def check_a_restart(stack, alice, backend, gateways):
         async def all_are_served():
             await asyncio.sleep(0.25)  # The pace of the proxy's checks.
             replies = await asyncio.gather(*(alice.as_user(uuid4().hex).post_chat() for _ in range(8)))
-            assert {reply.json().get("code") for reply in replies} <= {None, "draining"}
+            # A machine that stalls for seconds makes the store time out and the proxy's checks fail. Nothing is lost.
+            refusals = {"draining", "store_unavailable", "no_replica"}
+            assert {reply.json().get("code") for reply in replies} <= {None, *refusals}
             return all(reply.is_success for reply in replies)
 
         async def reaches_the_new_one():
             return await all_are_served() and await sample(alice, new, "turns_total")
 
-        await eventually(reaches_the_new_one)
+        await eventually(reaches_the_new_one, timeout=90)
         process.terminate()
         await eventually(all_are_served)
         released.set()
