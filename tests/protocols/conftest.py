@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from tests.deploy.programs import find_program
 from tests.harness.proxy import Proxy
 
 HERE = Path(__file__).parent
@@ -48,8 +49,9 @@ class Page:
 
 @pytest.fixture(scope="session")
 def node():
+    program = find_program("node")
     assert (HERE / "node_modules").is_dir(), "scripts/test installs Node and the clients"
-    with subprocess.Popen(["node", HERE / "driver.mjs"], stdin=-1, stdout=-1, encoding="utf-8") as process:
+    with subprocess.Popen([program, HERE / "driver.mjs"], stdin=-1, stdout=-1, encoding="utf-8") as process:
         yield process
         process.kill()
 

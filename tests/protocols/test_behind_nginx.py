@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 
+from tests.deploy.programs import find_program
 from tests.harness.backend import held_until
 from tests.protocols.samples import LONG, READ
 from tests.protocols.test_mcp import ORDER, connected
@@ -33,17 +34,18 @@ def nginx(shop, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"127.0.0.1:{listener.getsockname()[1]}"
         listener.setblocking(False)
+        # With `master_process off`, Debian's nginx 1.22 answers nothing on the socket that it took over.
         (tmp_path / "nginx.conf").write_text(f"""
-            user root; daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
+            user root; daemon off; pid nginx.pid; error_log stderr; events {{}}
             http {{
                 access_log off; {folders}
                 server {{ listen {address}; location / {{ proxy_pass {shop.url}; {LIMIT} }} }}
             }}""")
-        command = ["nginx", "-e", "stderr", "-p", tmp_path, "-c", tmp_path / "nginx.conf"]
+        command = [find_program("nginx"), "-e", "stderr", "-p", tmp_path, "-c", tmp_path / "nginx.conf"]
         environment = os.environ | {"NGINX": f"{listener.fileno()};"}
         with subprocess.Popen(command, env=environment, pass_fds=[listener.fileno()]) as process:
             yield f"http://{address}"
-            process.kill()
+            process.terminate()
 
 
 async def test_the_first_token_passes_at_once_and_a_silent_tool_breaks_no_stream(nginx, shop, sim, backend):
