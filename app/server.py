@@ -1,6 +1,7 @@
 """Runs an application on a socket, and stops it without losing a turn."""
 
 import asyncio
+import math
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
@@ -8,14 +9,16 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
 import uvicorn
 from fastapi import FastAPI
-from prometheus_client import start_http_server
+from starlette.types import ASGIApp
 
 from app.api.connections import BoundedHttp, Connections
+from app.api.routes.health import metrics_app
 from app.core.errors import StartupError
 from app.service.services import Services
 from app.settings.environment import Settings
 
 _BACKLOG = 4096
+_METRICS_CONNECTIONS = 32
 _IDLE_SECONDS = 75
 """Longer than a proxy's usual 60, so that the proxy is the one to close an idle connection."""
 
@@ -48,7 +51,7 @@ def url_of(listener: socket.socket) -> str:
 
 
 @asynccontextmanager
-async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(app: ASGIApp, listener: socket.socket, most_connections: float = math.inf) -> AsyncIterator[None]:
     config = uvicorn.Config(
         app,
         http=BoundedHttp,
@@ -63,7 +66,7 @@ async def serving(app: FastAPI, listener: socket.socket) -> AsyncIterator[None]:
         timeout_graceful_shutdown=3,
     )
     server = _Server(config)
-    server.server_state = Connections()
+    server.server_state = Connections(most_connections)
     task = asyncio.create_task(server.serve([listener]))
     try:
         yield
@@ -82,13 +85,10 @@ async def serving_gateway(app: FastAPI, settings: Settings, listener: socket.soc
         services: Services = app.state.services
         if settings.metrics_port:
             try:
-                exporter, _ = start_http_server(
-                    settings.metrics_port, listener.getsockname()[0], services.metrics.registry
-                )
-            except OSError as error:
-                raise StartupError(f"TOOLGATE_METRICS_PORT: {error.strerror}.") from None
-            stack.callback(exporter.server_close)
-            stack.push_async_callback(asyncio.to_thread, exporter.shutdown)
+                for_scrapers = stack.enter_context(listen(listener.getsockname()[0], settings.metrics_port))
+            except StartupError as error:
+                raise StartupError(f"TOOLGATE_METRICS_PORT: {error}") from None
+            await stack.enter_async_context(serving(metrics_app(services.metrics), for_scrapers, _METRICS_CONNECTIONS))
         await stack.enter_async_context(serving(app, listener))
         stack.push_async_callback(services.workers.drain, settings.drain_seconds)
         yield

@@ -33,8 +33,9 @@ _TOO_MANY = _last_words(problem(503, "overloaded", "This replica has too many co
 
 
 class Connections(ServerState):
-    def __init__(self) -> None:
+    def __init__(self, most: float) -> None:
         super().__init__()
+        self.most = most
         self.idle: OrderedDict[BoundedHttp, None] = OrderedDict()
         """Those that are owed no answer, the longest so first."""
 
@@ -45,6 +46,7 @@ class BoundedHttp(HttpToolsProtocol):
     _unparsed = 0
     """Bytes since the last head or request ended, or piece of a body came. A chunked body's trailers count too."""
     _body_bytes = 0
+    _is_deaf = False
     _timer: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -52,7 +54,7 @@ class BoundedHttp(HttpToolsProtocol):
         self._expect()
         (idle := self.server_state.idle)[self] = None
         # Half of the process's files are kept for turns, which must reach models, backends and the store.
-        if len(self.connections) > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+        if len(self.connections) > min(self.server_state.most, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2):
             next(iter(idle))._refuse(_TOO_MANY)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -67,7 +69,7 @@ class BoundedHttp(HttpToolsProtocol):
             self._unset_keepalive_if_required()
             self._expect()
         start = 0
-        while start < len(data) and not self.transport.is_closing():
+        while start < len(data) and not (self._is_deaf or self.transport.is_closing()):
             piece = data[start : start + min(_STEP, MAX_HEAD_BYTES - self._unparsed)]
             self._unparsed += len(piece)
             start += self._parse(piece)
@@ -107,6 +109,7 @@ class BoundedHttp(HttpToolsProtocol):
         self._unparsed = 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
+            self.headers = []  # uvicorn would add the trailers, which a proxy that vets the headers may let through
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
@@ -135,6 +138,10 @@ class BoundedHttp(HttpToolsProtocol):
     def _refuse(self, answer: bytes) -> None:
         self.server_state.idle.pop(self, None)
         if (cycle := self._answering) and not cycle.response_complete:
+            if not cycle.more_body:  # the fault is in what follows it, and it may have run, so it gets its own answer
+                cycle.keep_alive, self._is_deaf = False, True
+                self._stop_expecting()
+                return
             cycle.disconnected = True
             if cycle.response_started:
                 self.transport.abort()

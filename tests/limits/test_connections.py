@@ -4,14 +4,18 @@ import asyncio
 import json
 import resource
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from app.api import connections
+from tests.harness.client import expect
+from tests.harness.redis_server import free_port
 from tests.simulator import Call, Reply
 
 HEALTH = b"GET /healthz HTTP/1.1\r\n\r\n"
 POST = b"POST /chat HTTP/1.1\r\nAuthorization: Bearer KEY\r\nToolgate-User: ann\r\n"
+OFFER = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
 UNFINISHED = {"nothing": b"", "head": b"GET /he", "body": POST + b"Content-Length: 9\r\n\r\n{"}
 
 
@@ -53,10 +57,9 @@ async def test_16_requests_may_be_sent_ahead_of_their_turn(capped, connect, sim)
 
 async def test_a_request_that_offers_http2_keeps_its_body(gateway, connect, sim):
     """Java's HttpClient offers it unasked."""
-    offer = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
-    whole = post().replace(POST, POST + offer)
+    whole = post().replace(POST, POST + OFFER)
     sim.responder = lambda _: "Hi."
-    line = await connect(gateway, whole * 2 + POST + offer + b"Transfer-Encoding: chunked\r\n\r\n")
+    line = await connect(gateway, whole * 2 + POST + OFFER + b"Transfer-Encoding: chunked\r\n\r\n")
     assert [await line.status(), await line.status()] == [200, 200]
 
     line.send(b'11\r\n{"message": "Hi"}\r\n0\r\n\r\n' + whole.replace(b"HTTP2-Settings\r", b"close\r"))
@@ -65,11 +68,72 @@ async def test_a_request_that_offers_http2_keeps_its_body(gateway, connect, sim)
     assert [request.user_texts for request in sim.requests] == [["Hi"]] * 4
 
 
-@pytest.mark.parametrize(
-    "start",
-    [b"CONNECT / HTTP/1.1\r\n\r\n", b"\x16\x03\x01", POST + b'Content-Length: 2\r\n\r\n{"message": "Hi"}'],
-    ids=["tunnel", "tls", "wrong length"],
-)
+@pytest.mark.parametrize("offer", [b"", OFFER], ids=["plain", "offering"])
+@pytest.mark.parametrize("piece_bytes", [1, 7, 10_000])
+async def test_a_request_inside_a_body_is_never_run(gateway, connect, sim, offer, piece_bytes):
+    inner, start = post().replace(b"KEY", gateway.key.encode()), b"GET /healthz HTTP/1.1\r\n" + offer
+    sized = start + b"Content-Length: %d\r\n\r\n%b" % (len(inner), inner)
+    chunked = start + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n%b\r\n" % (len(inner), inner, OFFER)
+    data = sized + chunked + start + b"\r\n" + b"GET /missing HTTP/1.1\r\nConnection: close\r\n\r\n" + inner
+    line = await connect(gateway)
+
+    for at in range(0, len(data) - len(inner), piece_bytes):
+        line.send(data[at : at + piece_bytes])
+        await asyncio.sleep(0)
+
+    assert [await line.status() for _ in range(4)] == [200, 200, 200, 404]
+    assert (await line.rest(), sim.requests) == (b"", [])
+
+
+async def test_a_request_that_offers_http2_is_asked_once_for_its_body(gateway, connect, sim):
+    head, _, body = post().replace(POST, POST + OFFER).partition(b"\r\n\r\n")
+    sim.script("Hi.")
+    line = await connect(gateway, head + b"\r\nExpect: 100-continue\r\n\r\n")
+    assert await line.status() == 100
+    line.send(body + HEALTH)
+    assert [await line.status(), await line.status()] == [200, 200]
+
+
+async def test_a_trailer_is_not_taken_for_a_header(gateway, connect, sim):
+    """A proxy that removes Toolgate-User from the head may pass trailers on."""
+    sim.script("Hi.")
+    head = POST.replace(b"Toolgate-User: ann", b"Transfer-Encoding: chunked")
+    line = await connect(gateway, head + b'\r\n11\r\n{"message": "Hi"}\r\n0\r\nToolgate-User: ann\r\n\r\n')
+    assert await line.status() == 200
+    assert expect(await gateway.as_user("ann").get("/conversations"), 200)["items"] == []
+
+
+@pytest.mark.parametrize("after", [b"\x16\x03\x01", b"GET /" + b"a" * 2**17], ids=["not http", "too large"])
+async def test_a_request_that_runs_does_not_get_the_refusal_of_what_follows_it(gateway, connect, sim, after):
+    sim.script(Reply("Hi.", hold=(go_on := asyncio.Event())))
+    line = await connect(gateway, post())
+    await sim.wait_for_requests(1)
+    line.send(after)
+    for _ in range(3):
+        assert await (await connect(gateway, HEALTH)).status() == 200
+
+    go_on.set()
+
+    assert (await line.status(), await line.rest()) == (200, b"")
+
+
+async def test_a_body_ends_where_its_length_says(gateway, connect, sim):
+    line = await connect(gateway, POST + b'Content-Length: 2\r\n\r\n{"message": "Hi"}')
+    assert (await line.status(), await line.rest(), sim.requests) == (422, b"", [])
+
+
+NOT_HTTP = {
+    "tunnel": b"CONNECT / HTTP/1.1\r\n\r\n",
+    "tls": b"\x16\x03\x01",
+    "bad chunk": POST + b'Transfer-Encoding: chunked\r\n\r\n2\r\n{"message": "Hi"}',
+    "two lengths": POST + OFFER + b"Content-Length: 0\r\nContent-Length: 2\r\n\r\n{}",
+    "length and chunks": POST + OFFER + b"Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+    "no end": POST + OFFER + b"Transfer-Encoding: gzip\r\n\r\n" + HEALTH,
+    "folded": POST + OFFER + b"X: y\r\n Content-Length: 2\r\n\r\n{}",
+}
+
+
+@pytest.mark.parametrize("start", NOT_HTTP.values(), ids=NOT_HTTP)
 async def test_what_is_not_plain_http_is_refused_with_a_problem(gateway, connect, start):
     head, _, body = (await (await connect(gateway, start)).rest()).partition(b"\r\n\r\n")
     assert (head.split()[1], json.loads(body)["code"]) == (b"400", "bad_request")
@@ -89,6 +153,19 @@ async def test_idle_connections_leave_a_turn_the_files_that_it_needs(capped, con
     assert b'"overloaded"' in await idle[0].rest()
     idle[-1].send(HEALTH)
     assert [await idle[-1].status(), await idle[-1].status()] == [200, 200]
+
+
+async def test_the_metrics_port_keeps_32_connections_and_still_answers_a_scraper(start_gateway, connect):
+    await start_gateway(TOOLGATE_METRICS_PORT=(port := free_port()))
+    metrics, scrape = SimpleNamespace(url=f"http://127.0.0.1:{port}", key=""), b"GET /metrics HTTP/1.1\r\n\r\n"
+    idle = [await connect(metrics) for _ in range(32)]
+    idle[0].send(scrape)
+    assert await idle[0].status() == 200
+
+    for evicted in idle[1:]:
+        assert await (await connect(metrics, scrape)).status() == 200
+        assert b'"overloaded"' in await evicted.rest()
+    assert await (await connect(metrics, post())).status() == 404
 
 
 async def test_busy_connections_may_take_half_of_the_files(capped, connect, sim):

@@ -4,9 +4,11 @@ import asyncio
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.routing import Route, Router
 
 from app.api.auth import Gateway, Scraper
 from app.core.shapes.ops import Health
+from app.telemetry.metrics import Metrics
 
 router = APIRouter(tags=["health"])
 
@@ -31,6 +33,14 @@ async def check_readiness(gateway: Gateway) -> dict[str, str]:
 )
 async def read_metrics(_: Scraper, gateway: Gateway) -> Response:
     await gateway.refresh_gauges()
-    return Response(
-        await asyncio.to_thread(generate_latest, gateway.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4
-    )
+    return await asyncio.to_thread(_exposition, gateway.metrics)
+
+
+def metrics_app(metrics: Metrics) -> Router:
+    """For the port that needs neither a key nor the store."""
+    return Router([Route("/metrics", lambda _: _exposition(metrics))])
+
+
+def _exposition(metrics: Metrics) -> Response:
+    """It blocks for long when there are many series, so it runs in a thread, as Starlette's plain functions do."""
+    return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
