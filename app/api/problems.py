@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from app.api.bodies import Json
 from app.core.definitions.base import describe
 from app.core.errors import GatewayError, Invalid
+from app.core.jsontext import dumps, loads
 
 
 def problem(status: int, code: str, detail: str, retry_after: float | None = None, **members: Any) -> Response:
@@ -23,6 +24,13 @@ def problem(status: int, code: str, detail: str, retry_after: float | None = Non
 
 def problem_of(error: GatewayError) -> Response:
     return problem(error.status, error.code, error.message, error.retry_after, **error.members)
+
+
+def with_members(response: Response, **members: object) -> Response:
+    """Adds to a problem what the clients of another protocol read."""
+    response.body = dumps(loads(bytes(response.body)) | members)
+    response.headers["Content-Length"] = str(len(response.body))
+    return response
 
 
 def handle_errors(app: FastAPI) -> None:

@@ -10,11 +10,14 @@ import httpx2
 import pytest
 from mcp import Client, MCPError
 from mcp.client.streamable_http import streamable_http_client
+from mcp_types import methods
+from mcp_types.version import SUPPORTED_PROTOCOL_VERSIONS
 
 from tests.harness.backend import held_until, reset, respond
 from tests.harness.client import expect, problem
 
 ORDER = {"order_id": "1"}
+CANCELLED = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}
 ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 
 
@@ -69,8 +72,8 @@ async def test_a_caller_gets_only_its_agents_tools_and_a_browser_only_those_that
             assert [tool.name for tool in (await client.list_tools()).tools] == offered
             with pytest.raises(MCPError, match="no such tool"):
                 await client.call_tool("cancel_order", ORDER)
-    problem(await key.post("/mcp?agent=other", call(), ACCEPT), 403)
-    problem(await shop.post("/mcp?agent=other", call(), ACCEPT), 404)
+    problem(await key.post("/mcp?agent=other", call()), 403)
+    problem(await shop.post("/mcp?agent=other", call()), 404)
 
 
 async def test_a_long_list_comes_in_pages(shop):
@@ -188,3 +191,72 @@ async def test_a_body_within_the_limit_is_not_refused_for_the_way_it_writes_numb
 async def test_there_is_no_stream_to_open_and_no_session_to_end(shop):
     for answer in (await shop.get("/mcp"), await shop.delete("/mcp")):
         assert (answer.status_code, answer.headers["allow"]) == (405, "POST")
+
+
+@pytest.mark.parametrize("version", [*SUPPORTED_PROTOCOL_VERSIONS, "2099-01-01"])
+async def test_every_method_of_every_revision_is_answered(shop, version):
+    meta = {"io.modelcontextprotocol/protocolVersion": version, "io.modelcontextprotocol/clientCapabilities": {}}
+    fitting = {
+        **dict.fromkeys(("name", "uri", "taskId", "requestId", "progressToken"), "get_order"),
+        "protocolVersion": version,
+        "capabilities": {},
+        "clientInfo": {"name": "a", "version": "1"},
+        "ref": {"type": "ref/prompt", "name": "a"},
+        "argument": {"name": "a", "value": ""},
+        "level": "info",
+        "arguments": ORDER,
+        "notifications": {"toolsListChanged": True},
+        "progress": 1,
+        "task": {},
+    }
+    names = {*methods.MONOLITH_REQUESTS, *methods.MONOLITH_NOTIFICATIONS, "tasks/get", "tasks/result", "unknown"}
+    served = set()
+    for name in sorted(names):
+        headers = ACCEPT | {"MCP-Protocol-Version": version, "Mcp-Method": name, "Mcp-Name": "get_order"}
+        for params in ({}, fitting, {key: [2**70] for key in [*fitting, "cursor"]}):
+            message = {"jsonrpc": "2.0", "method": name, "params": params | {"_meta": meta}}
+            answer, taken = [await shop.post("/mcp", message | id_, headers) for id_ in ({"id": 1}, {})]
+            assert (answer.json()["id"], taken.status_code) == (1, 400 if version == "2099-01-01" else 202)
+            if error := answer.json().get("error"):
+                assert answer.status_code < 500
+                assert error["code"] != -32603, (name, error)
+            else:
+                served.add(name)
+    assert served >= {"tools/list", "tools/call"} or (version, served) == ("2099-01-01", set())
+
+
+async def test_the_client_tells_its_user_why_it_was_refused(shop, mode):
+    key = await shop.new_key("chat")
+    for caller, query, status in ((shop.with_key("wrong"), "", 401), (key, "?agent=b", 403), (shop, "?agent=b", 404)):
+        told = problem(await caller.post(f"/mcp{query}", call()), status)
+        with pytest.raises(ExceptionGroup) as raised:
+            async with connected(caller, shop.url, mode, query):
+                pass
+        [error] = leaves(raised.value)
+        assert (error.message, error.data) == (told["detail"], told)
+        assert expect(await caller.post(f"/mcp{query}", call(), ACCEPT), status).items() > told.items()
+
+
+def leaves(error):
+    return [leaf for it in error.exceptions for leaf in leaves(it)] if isinstance(error, ExceptionGroup) else [error]
+
+
+async def test_a_cancelled_call_is_not_sent_again_though_another_session_used_its_id(shop, backend):
+    backend.on("*", held_until(go_on := asyncio.Event()))
+    first = asyncio.create_task(shop.post("/mcp", call(), ACCEPT))
+    await backend.wait_for_requests(1)
+    await shop.post("/mcp", CANCELLED, ACCEPT)
+    other = asyncio.create_task(shop.post("/mcp", call(arguments={"order_id": "2"}), ACCEPT))
+    await backend.wait_for_requests(2)
+    go_on.set()
+    await asyncio.gather(first, other)
+
+    await shop.post("/mcp", call(id_=2), ACCEPT)
+
+    assert [write.path for write in backend.writes] == ["/orders/1/cancel", "/orders/2/cancel"]
+
+
+async def test_a_call_that_its_cancellation_overtook_is_not_sent_again(shop, backend):
+    for message in (CANCELLED, call(), call(id_=2)):
+        await shop.post("/mcp", message, ACCEPT)
+    assert len(backend.writes) == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,13 +15,14 @@ from typing_extensions import TypedDict
 from app.api.auth import authenticate, services_of, text_header
 from app.api.bodies import read_json
 from app.api.document import Responses, takes
+from app.api.problems import problem_of, with_members
 from app.api.routes.protocols.chats import Agent
 from app.api.routes.protocols.retries import Retries
 from app.core.calls import Tool
 from app.core.definitions.agent import DEFAULT_AGENT
-from app.core.errors import Conflict, StoreUnavailable, Unavailable, UnknownAgent
+from app.core.errors import Conflict, GatewayError, StoreUnavailable, Unavailable, UnknownAgent
 from app.core.ids import digest, random_id
-from app.core.jsontext import JsonObject, dumps
+from app.core.jsontext import JsonObject, dumps, loads
 from app.core.paging import Listing, page_of_names
 from app.core.principal import Principal
 from app.core.requests import ChatRequest
@@ -30,6 +32,7 @@ from app.service.chat.opening import Context
 
 _PAGE = 100
 _QUIET_SECONDS = 3
+_INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603
 _UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 
 router = APIRouter()
@@ -59,9 +62,30 @@ _ANSWERS: Responses = {
 
 @router.post("/mcp", response_model=JsonRpcAnswer, responses=_ANSWERS, openapi_extra=takes(JsonRpcMessage))
 async def mcp(request: Request, agent: Agent = None) -> Response:
-    """Streamable HTTP, without sessions. Offers those of the agent's tools that need no approval."""
+    """Streamable HTTP, without sessions. Offers those of the agent's tools that need no approval.
+
+    Where `Accept` has `application/json` and admits no problem, a problem comes as that, and is a JSON-RPC error too.
+    """
+    try:
+        return await _answer(request, agent or DEFAULT_AGENT)
+    except GatewayError as error:
+        accept = request.headers.get("accept", "").lower()
+        if "application/json" not in accept or "problem+json" in accept or "/*" in accept:
+            raise
+        return _as_json_rpc(problem_of(error))
+
+
+def _as_json_rpc(response: Response) -> Response:
+    """The SDK's client shows the cause of a refusal only in this form."""
+    told = loads(bytes(response.body))
+    code = _INVALID_REQUEST if response.status_code < 500 else _INTERNAL_ERROR
+    response.headers["Content-Type"] = "application/json"
+    return with_members(response, jsonrpc="2.0", id=None, error={"code": code, "message": told["detail"], "data": told})
+
+
+async def _answer(request: Request, agent: str) -> Response:
     global _exchange
-    principal, agent = await authenticate(request, "chat"), agent or DEFAULT_AGENT
+    came_at, principal = time.time(), await authenticate(request, "chat")
     principal.require_agent(agent)
     if services_of(request).catalog.live_agent(agent) is None:
         raise UnknownAgent
@@ -71,7 +95,8 @@ async def mcp(request: Request, agent: Agent = None) -> Response:
             await Retries(services_of(request).store, principal.caller).give_up(request_id)
     if _exchange is None:
         _exchange = (await asyncio.to_thread(importlib.import_module, "app.protocols.mcp.server")).exchange
-    answering = asyncio.ensure_future(_exchange(request.scope, dumps(message), _Toolbox(request, principal, agent)))
+    toolbox = _Toolbox(request, principal, agent, came_at)
+    answering = asyncio.ensure_future(_exchange(request.scope, dumps(message), toolbox))
     await asyncio.wait([answering], timeout=_QUIET_SECONDS)
     if not answering.done():
         return StreamingResponse(_kept_alive(answering), headers=_UNBUFFERED, media_type="application/json")
@@ -92,6 +117,7 @@ class _Toolbox:
     request: Request
     principal: Principal
     agent: str
+    came_at: float
 
     def page(self, cursor: str | None) -> Listing[Tool]:
         live = services_of(self.request).catalog.history.live
@@ -129,7 +155,7 @@ class _Toolbox:
             raise Unavailable("The call has not finished. Repeat it to get its result.", retry_after=1)
         if retries and not await self.request.is_disconnected():
             with suppress(StoreUnavailable):  # the result matters more
-                await retries.answered(asked, request_id)
+                await retries.answered(asked, request_id, self.came_at)
         outcome, was_retry = state.finished.outcome, retries is not None and state.call.id != call_id
         if was_retry and not self.principal.caller.is_one_person:
             raise Conflict(

@@ -10,13 +10,13 @@ from fastapi import APIRouter, Request, Response
 from app.api.auth import authenticate, services_of, text_header
 from app.api.bodies import Json, read_json_text
 from app.api.document import reads
-from app.api.problems import problem, problem_of
+from app.api.problems import problem, problem_of, with_members
 from app.api.routes.protocols.chats import MAX_HISTORY_BYTES, STREAMS, carry_out, look, seed, streamed, takes_struct
 from app.api.routes.protocols.retries import Retries
 from app.api.turns import answer
 from app.core.errors import GatewayError, UnknownAgent
 from app.core.ids import digest
-from app.core.jsontext import dumps, loads
+from app.core.jsontext import loads
 from app.core.principal import Principal
 from app.protocols.openai.reply import (
     CompletionStream,
@@ -123,8 +123,6 @@ async def _with_their_errors(answering: Awaitable[Response]) -> Response:
 
 def _with_error(response: Response, **members: object) -> Response:
     """Adds to a problem the member that OpenAI's clients read."""
-    body = loads(bytes(response.body)) | members
+    body = loads(bytes(response.body))
     param = body["errors"][0]["field"] or None if "errors" in body else None
-    response.body = dumps(body | {"error": error_of(body["status"], body["code"], body["detail"], param)})
-    response.headers["Content-Length"] = str(len(response.body))
-    return response
+    return with_members(response, **members, error=error_of(body["status"], body["code"], body["detail"], param))

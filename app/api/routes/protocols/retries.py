@@ -14,6 +14,8 @@ from app.core.store import Store
 _RETRY_SECONDS = 3600
 """Longer than the OpenAI SDK's three attempts of ten minutes each."""
 _RESEND_SECONDS = 30
+_OVERTAKING_SECONDS = 5
+"""How long before its call a cancellation may arrive."""
 
 
 class _Attempt(Struct, frozen=True):
@@ -26,7 +28,12 @@ class _Attempt(Struct, frozen=True):
     """An equal request came before it, so a retry may be of either."""
 
 
+class _Cancellation(Struct, frozen=True):
+    at: float
+
+
 _ATTEMPTS: Codec[_Attempt] = Codec(_Attempt)
+_CANCELLATIONS: Codec[_Cancellation] = Codec(_Cancellation)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +63,6 @@ class Retries:
 
     async def key_of_uncounted(self, asked: str, request_id: object) -> str:
         """A retry is then a request equal to one that got no answer, or to the caller's last, id and all."""
-        await self.store.put(self._name("awaited", request_id), _ATTEMPTS.encode(_Attempt("")), ttl=_RETRY_SECONDS)
         mark, last = digest(asked, request_id), await self._read("last")
         if last and last.mark == mark:
             return last.key
@@ -66,10 +72,13 @@ class Retries:
 
     async def give_up(self, request_id: object) -> None:
         """The client will drop the answer to this request, though it may keep the connection open."""
-        await self.store.delete(self._name("awaited", request_id))
+        cancellation = _CANCELLATIONS.encode(_Cancellation(time.time()))
+        await self.store.put(self._name("cancelled", request_id), cancellation, ttl=_RETRY_SECONDS)
 
-    async def answered(self, asked: str, request_id: object) -> None:
-        if await self.store.get(self._name("awaited", request_id)):
+    async def answered(self, asked: str, request_id: object, came_at: float) -> None:
+        """Sessions use the same ids, so a cancellation counts for every call that had its id at the time."""
+        cancelled = await self.store.get(self._name("cancelled", request_id))
+        if not cancelled or _CANCELLATIONS.decode(cancelled.value).at < came_at - _OVERTAKING_SECONDS:
             await self.store.delete(self._name(asked))
 
     async def _first(self, asked: str, ours: _Attempt) -> _Attempt:
