@@ -57,11 +57,11 @@ async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     return bytes(body)
 
 
-async def read_json_text(request: Request, limit: int) -> bytes:
+async def read_json_text(request: Request, limit: int, most_values: int = MAX_VALUES) -> bytes:
     """Parsed, tiny values take fifty times their size, so they are counted first."""
     text = await read_bytes(request, limit)
-    if len(text) > MAX_VALUES and sum(map(text.count, b",[{")) > MAX_VALUES:
-        raise TooLarge(f"The body has more than {MAX_VALUES:,} commas and opening brackets.")
+    if len(text) > most_values and sum(map(text.count, b",[{")) > most_values:
+        raise TooLarge(f"The body has more than {most_values:,} commas and opening brackets.")
     return text
 
 

@@ -126,6 +126,7 @@ REQUESTS = [
     ("history body", 48 * MIB, 96 * MIB, 413, lambda n: ("POST", "/ai-sdk/chat", padded(thread(), n))),
     ("body levels", 64, 100_000, 422, lambda n: ("POST", "/tokens", b'{"claims":%b}' % nested(n - 1).encode())),
     ("values", 10**6, 10**7, 413, lambda n: ("POST", "/ai-sdk/chat", thread() | {"x": "," * (n - 10)})),
+    ("bundle's values", 2 * 10**6, 10**7, 413, lambda n: ("POST", "/registry/apply", b"{} #" + b"," * (n - 1))),
     ("history messages", 20_000, 100_000, 422, lambda n: ("POST", "/ai-sdk/chat", thread(messages=n))),
     ("message parts", 2000, 50_000, 422, lambda n: ("POST", "/ai-sdk/chat", thread(parts=n))),
     ("message", 200_000, 10**7, 422, lambda n: chat(message=("word " * n)[:n])),

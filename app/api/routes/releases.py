@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Query, Request, Response
 
 from app.api.auth import Gateway, Toolmaker
-from app.api.bodies import Json, read_body, read_bytes
+from app.api.bodies import Json, read_body, read_json_text
 from app.api.document import ETAG, takes
 from app.api.parameters import DEFAULT_LIMIT, Cursor, DryRun, IfMatch, Limit, Stage
 from app.core.definitions.base import NAME_PATTERN
@@ -17,6 +17,8 @@ from app.service.registry.definitions import COLLECTIONS, TaggedView
 from app.service.registry.releases import Part, ReleaseRequest
 
 MAX_BUNDLE_BYTES = 16 * 2**20
+MAX_BUNDLE_VALUES = 2_000_000
+"""A hundred for each of 20,000 tools."""
 
 Prune = Annotated[bool, Query(description="Delete the unlisted tools of the backends that the bundle lists.")]
 OneBackend = Annotated[str | None, Query(pattern=NAME_PATTERN, description="Only this backend and its tools.")]
@@ -99,7 +101,7 @@ async def apply_bundle(
     prune: Prune = False,
 ) -> Response:
     """All of it as one release, or none of it."""
-    bundle = await asyncio.to_thread(load_document, await read_bytes(request, MAX_BUNDLE_BYTES))
+    bundle = await asyncio.to_thread(load_document, await read_json_text(request, MAX_BUNDLE_BYTES, MAX_BUNDLE_VALUES))
     return Json(await gateway.bundles.apply(principal, bundle, dry_run, stage, prune))
 
 
