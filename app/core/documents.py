@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from app.core import jsontext
-from app.core.errors import Invalid
+from app.core.errors import Invalid, TooLarge
 
 MAX_DEPTH = 128
 MAX_ALIASED_VALUES = 1_000_000
@@ -40,8 +40,11 @@ _SLIPS = {
 }
 
 
-def load_document(data: bytes) -> Any:
-    """None for an empty file. What an alias repeats is one shared object, so do not change the result in place."""
+def load_document(data: bytes, most_yaml_values: float = math.inf) -> Any:
+    """None for an empty file. What an alias repeats is one shared object, so do not change the result in place.
+
+    JSON's values can be counted beforehand, by their commas, but YAML's only while it is read.
+    """
     try:
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -49,7 +52,7 @@ def load_document(data: bytes) -> Any:
     try:
         value = jsontext.loads(text)
     except jsontext.BadJson:
-        return _load_yaml(text)
+        return _load_yaml(text, most_yaml_values)
     if jsontext.is_too_deep(value, MAX_DEPTH):
         raise Invalid("", f"The document cannot be read: {_TOO_DEEP}.", code="invalid_document")
     return value
@@ -63,14 +66,14 @@ def _refusal_at(event: Any, cause: str) -> Invalid:
     return _refusal(event.start_mark.line, cause)
 
 
-def _load_yaml(text: str) -> Any:
+def _load_yaml(text: str, most_values: float) -> Any:
     try:
         try:
-            return _Builder(yaml.CBaseLoader(text).get_event).document()
+            return _Builder(yaml.CBaseLoader(text).get_event, most_values).document()
         except yaml.scanner.ScannerError as error:
             if not _ONLY_LIBYAML_REFUSES.search(error.problem or ""):
                 raise
-            return _load_slowly(text)
+            return _load_slowly(text, most_values)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
         began = error.context_mark.line if error.context_mark else line
@@ -82,7 +85,7 @@ def _load_yaml(text: str) -> Any:
         raise _refusal(text.count("\n", 0, found.start() if found else 0), "it holds a control character") from None
 
 
-def _load_slowly(text: str) -> Any:
+def _load_slowly(text: str, most_values: float) -> Any:
     """With the parser in Python, which takes ten times as long."""
     loader: Any = yaml.BaseLoader(text)
 
@@ -95,7 +98,7 @@ def _load_slowly(text: str) -> Any:
             event.value = jsontext.well_formed(event.value)
         return event
 
-    return _Builder(next_event).document()
+    return _Builder(next_event, most_values).document()
 
 
 def _slip_near(text: str, line: int) -> Invalid | None:
@@ -122,8 +125,10 @@ def _plain_scalar(text: str) -> Any:
 class _Builder:
     """Makes values from a parser's events. PyYAML's own loaders follow YAML 1.1, where `NO` is false."""
 
-    def __init__(self, next_event: Callable[[], Any]) -> None:
+    def __init__(self, next_event: Callable[[], Any], most_values: float) -> None:
         self._next = next_event
+        self._most_values = most_values
+        self._members = 0
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._size = 0
         self._aliased = 0
@@ -137,6 +142,12 @@ class _Builder:
                     raise _refusal_at(event, "a second document starts here, and only one is read")
                 value = found
         return value
+
+    def _member(self, event: Any, depth: int) -> Any:
+        self._members += 1
+        if self._members > self._most_values:
+            raise TooLarge(f"The document has more than {self._most_values:,} values.")
+        return self._value(event, depth)
 
     def _value(self, event: Any, depth: int) -> Any:
         if type(event) is yaml.AliasEvent:
@@ -162,7 +173,7 @@ class _Builder:
             return self._mapping(depth + 1)
         items = []
         while type(event := self._next()) is not yaml.SequenceEndEvent:
-            items.append(self._value(event, depth + 1))
+            items.append(self._member(event, depth + 1))
         return items
 
     def _mapping(self, depth: int) -> dict[str, Any]:
@@ -172,7 +183,7 @@ class _Builder:
             key = self._value(event, depth)
             if isinstance(key, dict | list):
                 raise _refusal_at(event, "a key must be text; put a value that starts with {{ in quotes")
-            value = self._value(self._next(), depth)
+            value = self._member(self._next(), depth)
             if key == "<<" and type(event) is yaml.ScalarEvent and not event.style:
                 for source in value if isinstance(value, list) else [value]:
                     if not isinstance(source, dict):

@@ -104,6 +104,15 @@ async def test_4096_signals_may_be_unread(sent, first_heard):
 
 
 @pytest.mark.slow
+async def test_a_bundle_in_yaml_may_have_2_000_000_values(capped):
+    async def status(values):
+        return (await capped.post("/registry/apply", b"-\n" * values)).status_code
+
+    # A list is no bundle, so one that is read to its end is refused for that.
+    assert [await status(values) for values in (2_000_000, 2_000_001, 8_000_000)] == [422, 413, 413]
+
+
+@pytest.mark.slow
 async def test_a_conversation_keeps_its_prompt_when_more_than_512_have_come_since(capped, sim):
     await capped.put_agent(system="The first.")
     await capped.chat(conversation_id="old")

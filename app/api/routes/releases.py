@@ -101,7 +101,8 @@ async def apply_bundle(
     prune: Prune = False,
 ) -> Response:
     """All of it as one release, or none of it."""
-    bundle = await asyncio.to_thread(load_document, await read_json_text(request, MAX_BUNDLE_BYTES, MAX_BUNDLE_VALUES))
+    text = await read_json_text(request, MAX_BUNDLE_BYTES, MAX_BUNDLE_VALUES)
+    bundle = await asyncio.to_thread(load_document, text, MAX_BUNDLE_VALUES)
     return Json(await gateway.bundles.apply(principal, bundle, dry_run, stage, prune))
 
 
