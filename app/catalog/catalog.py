@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from app.catalog.archive import Archive
 from app.catalog.draft import Draft
 from app.catalog.history import CHANGES, JOURNAL, Change, History, Version
@@ -15,11 +17,11 @@ from app.core.definitions.agent import AgentDefinition
 from app.core.definitions.backend import BackendDefinition
 from app.core.definitions.base import parse
 from app.core.definitions.tool import ToolDefinition
-from app.core.errors import Conflict, GatewayError, Invalid, Unavailable
+from app.core.errors import Conflict, GatewayError, Invalid, StoreUnavailable, Unavailable
 from app.core.ids import random_id
 from app.core.jsontext import JsonObject
 from app.core.models import Prompt
-from app.core.store import PARTLY_READ, Append, Position, Store, read_since
+from app.core.store import PARTLY_READ, Append, Position, Receipt, Store, read_since
 from app.telemetry.logs import log
 
 T = TypeVar("T")
@@ -97,10 +99,18 @@ class Catalog:
                     continue
                 if self._position != position:
                     continue
-                change = None if dry_run else draft.as_change(by, stage=stage)
-                if change is None or await self._record(change, draft.secrets, position):
+                if dry_run:
+                    return result
+                change = draft.as_change(by, stage=stage)
+                if await (self._record(change, draft.secrets, position) if change else self._confirm(position)):
                     return result
         raise Conflict("The registry kept changing meanwhile. Try again.", retry_after=1)
+
+    async def _confirm(self, position: Position) -> bool:
+        """A request that changes nothing may repeat one that no Redis replica has yet. False if the registry moved."""
+        await self._store.interrupt(JOURNAL, "")  # an empty change to wait for, which even a full Redis takes
+        await self.sync()
+        return self._position == position
 
     async def _record(self, change: Change, secrets: dict[str, JsonObject], position: Position) -> bool:
         edits = [edit for edit in change.edits + change.staged if edit.kind == "backend"]
@@ -109,8 +119,7 @@ class Catalog:
         new = secrets.keys() & {edit.secret for edit in edits}
         for name in new:
             await self.vault.put(name, secrets[name])
-        append = Append(entries=[CHANGES.encode(change)], after=position.head, head=random_id(), replicate=True)
-        if (await self._store.append(JOURNAL, append)).refused:
+        if (await self._append(change, position)).refused:
             for name in new:
                 await self.vault.discard(name)
             return False
@@ -119,6 +128,16 @@ class Catalog:
         for name in before - needed:
             await self.vault.discard(name)
         return True
+
+    async def _append(self, change: Change, position: Position) -> Receipt:
+        append = Append(entries=[CHANGES.encode(change)], after=position.head, head=random_id())
+        try:
+            return await self._store.append(JOURNAL, replace(append, replicate=True))
+        except StoreUnavailable:
+            if not change.only_revokes:
+                raise
+        # A revocation that a failover could undo is better than a leaked key that works until a replica is back.
+        return await self._store.append(JOURNAL, append)
 
     async def stored_secrets(self) -> list[tuple[str, str]]:
         """Each backend, live or staged, with each secret document that it needs."""

@@ -64,6 +64,10 @@ class Change(Struct, frozen=True, omit_defaults=True):
     staged: list[Edit] = []
     unstaged: list[Place] = []
 
+    @property
+    def only_revokes(self) -> bool:
+        return bool(self.edits) and all(edit.kind == "key" and edit.body is None for edit in self.edits)
+
 
 CHANGES: Codec[Change] = Codec(Change)
 

@@ -1,9 +1,11 @@
 """What callers and operators see when Redis changes under a gateway."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 
+from app.core.errors import StoreUnavailable
 from app.store.redis import client
 from tests.harness.backend import held_until
 from tests.harness.client import eventually, expect, path_of, problem
@@ -95,6 +97,52 @@ async def test_a_failover_to_a_lagging_replica_undoes_nothing_that_was_acknowled
         await promote_the_replica(servers)
 
         assert [kept["turn_id"] for kept in await (await ready(gateway)).turns(turn)] == [turn["turn_id"]]
+        await gateway.stop()
+
+
+async def test_a_repeated_change_to_definitions_is_not_acknowledged_before_the_replica_has_it(start_gateway):
+    with RedisSentinel() as servers:
+        gateway = await ready(await start_gateway(TOOLGATE_REDIS_URL=servers.url))
+        await gateway.put_agent()
+        cut_off_the_replica(servers)
+        for _ in range(2):
+            problem(await gateway.put("/agents/new", {"system": "Be brief."}), 503, "store_unavailable")
+
+        await promote_the_replica(servers)
+
+        expect(await (await ready(gateway)).put("/agents/new", {"system": "Be brief."}), 201)
+        await gateway.stop()
+
+
+async def test_a_full_redis_accepts_definitions_that_change_nothing_as_a_config_file_brings_them(start_gateway):
+    bundle = {"agents": {"new": {"system": "Be brief."}}}
+    with RedisServer() as server:
+        gateway = await start_gateway(TOOLGATE_REDIS_URL=server.url)
+        expect(await gateway.post("/registry/apply", bundle), 200)
+        server.command("CONFIG", "SET", "maxmemory", 1)
+
+        assert expect(await gateway.post("/registry/apply", bundle), 200)["unchanged"] == 1
+        await gateway.stop()
+
+
+async def test_a_key_is_revoked_while_the_only_replica_is_down_though_none_is_made(start_gateway, logs):
+    async def is_known_to_be_down():
+        with suppress(StoreUnavailable):
+            await gateway.services.store.delete("nothing")
+        return "redis_replicas_out_of_service" in [line["event"] for line in logs]
+
+    with RedisSentinel() as servers:
+        gateway = await ready(await start_gateway(TOOLGATE_REDIS_URL=servers.url))
+        leaked = await gateway.new_key("chat", "web", "ann")
+        [key] = expect(await gateway.get("/keys"), 200)["items"]
+        servers.replica.kill()
+        await eventually(is_known_to_be_down)
+
+        expect(await gateway.delete(f"/keys/{key['id']}"), 204)
+
+        problem(await leaked.get("/conversations"), 401)
+        problem(await gateway.post("/keys", {"name": "web", "role": "chat"}), 503, "store_unavailable")
+        assert expect(await gateway.get("/keys"), 200)["items"] == []
         await gateway.stop()
 
 
