@@ -3,13 +3,19 @@
 import asyncio
 import gzip
 import stat
+from zlib import crc32
 
 import pytest
 from cryptography.fernet import Fernet
 
+from app.core.entries import ENTRIES, TurnEnded
 from app.core.errors import StartupError
+from app.core.store import Append
+from app.store.opening import open_store
+from app.telemetry.metrics import Metrics
 from tests.harness.backend import held_until, reset
 from tests.harness.client import eventually, expect, problem
+from tests.harness.redis_server import RedisServer
 from tests.ops.steps import call, errors, open_shop, stored
 from tests.simulator import Fail, Reply
 
@@ -114,6 +120,45 @@ async def test_the_move_to_redis_keeps_approvals_and_retires_the_file(
 
     await eventually(has_expired)
     assert [request.path for request in backend.writes] == ["/waive/1"]
+
+
+async def fill(store, name, entries, entry_bytes):
+    """A journal that is over, as far as a restore looks. Returns its entries' checksums."""
+    records = [
+        ENTRIES.encode(TurnEnded(at=n, status="completed", stop_reason="x" * entry_bytes)) for n in range(entries)
+    ]
+    for n, record in enumerate(records):
+        await store.append(name, Append(entries=[record], after=str(n or ""), head=str(n + 1)))
+    return [crc32(record) for record in records]
+
+
+@pytest.mark.parametrize("store", ["redis"])
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        pytest.param([(12, 2**20), (600, 1)], id="several pages"),
+        pytest.param(
+            [(10, 27 * 2**20)] + [(2, 20 * 2**20)] * 32, id="full", marks=[pytest.mark.slow, pytest.mark.timeout(600)]
+        ),
+    ],
+)
+async def test_large_conversations_are_restored_whole_without_flooding_a_redis_replica(shop, ops, sizes, tmp_path):
+    sums = {str(n): await fill(shop.services.store, str(n), *size) for n, size in enumerate(sizes)}
+    await ops("backup", "file")
+
+    # A replica that falls this far behind is dropped. Redis allows 256 MB by default.
+    backlog = f"client-output-buffer-limit replica {min(256 * 2**20, 10 * sizes[0][1])} 0 0\nrepl-backlog-size 1mb"
+    with RedisServer(config=backlog) as primary, RedisServer() as replica:
+        replica.follow(primary)
+        await ops("restore", "file", TOOLGATE_REDIS_URL=primary.url)
+
+        assert "sync_full:1\r" in primary.command("INFO", "stats")
+        assert "connected_slaves:1" in primary.command("INFO", "replication")
+        async with open_store(primary.url, tmp_path, Metrics()) as copy:
+            for name, expected in sums.items():
+                found = [crc32((await copy.read(name, n, limit=1)).entries[0]) for n in range(len(expected))]
+                assert (found, (await copy.read(name, len(expected))).entries) == (expected, [])
+            assert {item.ttl for item in (await stored(copy, "journal")).values()} == {None}
 
 
 def damaged(lines, old, new):

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 from msgspec import DecodeError, Raw
 
@@ -15,13 +16,17 @@ from app.core.entries import ENTRIES, TurnEnded
 from app.core.errors import Conflict
 from app.core.ids import random_id
 from app.core.records import Codec
-from app.core.store import Append, Kind, Store
+from app.core.store import PAGE_BYTES, PAGE_ENTRIES, Append, Kind, Store
 from app.core.tasks import batches, for_each
 from app.service.backups.closing import Closer
 from app.service.backups.format import Counter, Document, Index, Journal, Record, reading
 
 _AT_ONCE = 64
+_PART_SECONDS = 300
+"""For how long the start of a journal is kept without its next page, so that a restore that breaks off leaves none."""
 _ANY_RECORD: Codec[Raw] = Codec(Raw)
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -38,12 +43,12 @@ async def restore(store: Store, closer: Closer, path: Path, *, keep_approvals: b
     if not await is_empty(store):
         raise Conflict("The store is not empty, and a backup is restored only into an empty one.")
     restorer = _Restorer(store)
-    for batch in batches(reading(path), _AT_ONCE):
+    for batch in _portions(reading(path), _AT_ONCE, lambda record: sum(map(len, _stored_in(record)))):
         # A scan can give a counter twice, and two additions at once would double it.
         for counter in (record for record in batch if isinstance(record, Counter)):
             await restorer.write(counter)
         await for_each([record for record in batch if not isinstance(record, Counter)], restorer.write)
-    # Last, and each in one append with its ending: a restore that breaks off leaves no turn that could be taken over.
+    # Last, and never due without its ending: a restore that breaks off leaves no turn that could be taken over.
     await closer.catalog.sync()
     for journal in restorer.unfinished.values():
         await restorer.settle(journal, closer, keep_approvals)
@@ -57,12 +62,28 @@ async def is_empty(store: Store) -> bool:
     return True
 
 
+def _portions(items: Iterable[T], most: int, size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Each also ends at `PAGE_BYTES`. Much more at once would outlast a timeout, or make Redis drop its replica."""
+    portion: list[T] = []
+    size = 0
+    for item in items:
+        if len(portion) == most or size >= PAGE_BYTES:
+            yield portion
+            portion, size = [], 0
+        portion.append(item)
+        size += size_of(item)
+    yield portion
+
+
+def _stored_in(record: Record) -> list[bytes]:
+    return record.entries if isinstance(record, Journal) else [record.value] if isinstance(record, Document) else []
+
+
 def _refuse_if_newer(record: Record) -> None:
     """A backup copies records unread, so it can hold those of a newer replica."""
-    if isinstance(record, Journal | Document):
-        for stored in record.entries if isinstance(record, Journal) else [record.value]:
-            with suppress(DecodeError, UnicodeDecodeError):  # damage shows in the checksum at the file's end
-                _ANY_RECORD.decode(stored)
+    for stored in _stored_in(record):
+        with suppress(DecodeError, UnicodeDecodeError):  # damage shows in the checksum at the file's end
+            _ANY_RECORD.decode(stored)
 
 
 def _is_over(entries: list[bytes]) -> bool:
@@ -105,9 +126,16 @@ class _Restorer:
             self.restored.closed_turns += 1
 
     async def _append(self, journal: Journal, entries: list[bytes], due_at: float | None = None) -> None:
-        append = Append(entries=entries, after="", head=random_id(), due_at=due_at, ttl=_time_left(journal))
-        refused = (await self._store.append(journal.name, append)).refused  # a scan can give a journal twice
-        self.restored.conversations += not refused and journal.name != REGISTRY
+        pages, head = list(_portions(entries, PAGE_ENTRIES, len)), ""
+        for page in pages:
+            due, ttl = (due_at, _time_left(journal)) if page is pages[-1] else (None, _PART_SECONDS)
+            append = Append(entries=page, after=head, head=random_id(), due_at=due, ttl=ttl)
+            if (await self._store.append(journal.name, append)).refused:
+                if head:
+                    raise Conflict("The store changed during the restore. Empty it, and run the restore again.")
+                return  # a scan can give a journal twice
+            head = append.head
+        self.restored.conversations += journal.name != REGISTRY
 
 
 def _time_left(record: Record) -> float | None:

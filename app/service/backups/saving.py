@@ -12,6 +12,8 @@ from app.core.tasks import batches
 from app.service.backups.format import Counter, Document, Index, Journal, Record, writing
 
 _AT_ONCE = 32
+_JOURNALS_AT_ONCE = 4
+"""One can hold hundreds of megabytes, and one page of it tens."""
 _MEMBERS = 1000
 
 
@@ -43,7 +45,7 @@ async def _registry(store: Store) -> list[Record]:
 async def _records(store: Store, kind: Kind, prefix: str = "") -> AsyncIterator[Record]:
     async for batch in store.scan(kind, prefix):
         now = time.time()
-        for part in batches(batch, _AT_ONCE):
+        for part in batches(batch, _JOURNALS_AT_ONCE if kind == "journal" else _AT_ONCE):
             for records in await asyncio.gather(*(_read(store, kind, it, now) for it in part)):
                 for record in records:
                     yield record
