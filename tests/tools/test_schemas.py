@@ -380,6 +380,53 @@ def test_ordinary_schemas_take_arguments_of_the_full_size(schema, value):
     assert refusal(tool({"v": schema}, method="POST", strict=True), {"v": value}) is None
 
 
+@pytest.mark.parametrize(("fields", "lines"), [(3, 900), (10, 500)])
+def test_a_union_of_ten_takes_hundreds_of_lines(fields, lines):
+    texts = {f"f{number}": {"type": "string", "maxLength": 50} for number in range(fields - 2)}
+    kinds = [shape(kind={"const": kind}, count={"type": "integer", "minimum": 1}, **texts) for kind in "abcdefghij"]
+    line = {"kind": "j", "count": 2} | dict.fromkeys(texts, "some text")
+    compiled = tool({"v": {"items": {"oneOf": kinds}}}, method="POST")
+    assert refusal(compiled, {"v": [dict(line) for _ in range(lines)]}) is None
+
+
+FILE = "QUJD" * 240_000 + "QQ=="
+
+
+@pytest.mark.parametrize(
+    ("pattern", "texts"),
+    [
+        ("^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$", [FILE]),
+        ("^$|^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{4}|[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)$", [FILE]),
+        ("^data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/]+={0,2}$", ["data:image/png;base64," + FILE]),
+        ("^(https?://|data:).+", ["data:," + FILE]),
+        (r"[\s\S]{1,2000}", ["a" * 2000]),
+        (r"^[\p{L}\p{N}\p{P}\s]*$", ["Grüße aus Köln.\n" * 40_000]),
+        ("^[^@]{1,64}@[^@]{1,255}$", ["ada.lovelace@example.com"] * 5000),
+        (r"^(\w{8}-\w{4}-[1-8]\w{3}-[89ab]\w{3}-\w{12}|0{32})$", ["123e4567-e89b-12d3-a456-426614174000"] * 5000),
+    ],
+    ids=["base64", "or empty", "image", "address", "unanchored", "letter", "emails", "ids"],
+)
+def test_common_patterns_take_long_texts_and_long_lists(pattern, texts):
+    assert refusal(tool({"v": {"items": {"pattern": pattern}}}, method="POST"), {"v": texts}) is None
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        ("^[ab]*a[ab]{30}$", "ab"),
+        ("^[äö]*ä[äö]{30}$", "äö"),
+        ("(?i)^[ab]*A[ab]{30}$", "ab"),
+        (r"^[ab]*\Ba[ab]{30}$", "ab"),
+        (r"^[ab]*\x61[ab]{30}$", "ab"),
+        ("^[ab]*[[a]&&[ab]][ab]{30}$", "ab"),
+        ("[ab]{30}a[ab]*$", "ab"),
+    ],
+)
+def test_a_pattern_that_must_remember_much_takes_no_long_text(pattern, text):
+    told = refusal(tool({"v": {"pattern": pattern}}, method="POST"), {"v": text * 200_000})
+    assert "too long to check" in told["message"]
+
+
 def test_a_failure_that_would_take_too_long_to_explain_is_still_one():
     told = refusal(tool({"v": {"pattern": "a[ab]{1000}c"}}, method="POST"), {"v": "ab" * 1000})
     assert told["message"] == "arguments: do not fit the schema, and are too large to say where"

@@ -11,8 +11,9 @@ from typing import Any
 from msgspec import Struct
 
 from app.core.jsontext import JsonObject, dumps
+from app.tools.schema.automaton import COUNTING_STEPS, is_quick_on_ascii
 from app.tools.schema.dialect import Schema
-from app.tools.schema.patterns import steps_per_character
+from app.tools.schema.patterns import CACHED_STEPS, steps_per_character
 from app.tools.schema.structure import Structure, members
 
 MAX_STEPS = 60_000_000
@@ -102,8 +103,7 @@ class Effort:
         required = len(node.get("required", ()))
         dependencies = sum(1 + len(needs) for needs in node.get("dependentRequired", {}).values())
         return _Rule(
-            per_character=(steps_per_character(node["pattern"]) if "pattern" in node else 0)
-            + sum(steps for keyword, steps in _READ_TEXT.items() if keyword in node),
+            per_character=sum(steps for keyword, steps in _READ_TEXT.items() if keyword in node),
             per_choice=_choice_steps([*node.get("enum", ()), *([node["const"]] if "const" in node else ())]),
             bounds=[node[keyword] for keyword in _BOUNDS if keyword in node],
             per_container=_WALK + _NAME * (len(properties) + required + dependencies),
@@ -118,6 +118,8 @@ class Effort:
 
 def _own_steps(node: JsonObject, rule: _Rule, values: list[Any]) -> int:
     steps = _VISIT * len(values)
+    if "pattern" in node:
+        steps += _pattern_steps(node["pattern"], [each for each in values if type(each) is str])
     if rule.per_character:
         lengths = [len(each) for each in values if type(each) is str]
         steps += rule.per_character * sum(lengths)
@@ -136,6 +138,14 @@ def _own_steps(node: JsonObject, rule: _Rule, values: list[Any]) -> int:
         texts = [dumps(each) for each in values if type(each) is list]
         steps += sum([40 * len(text) + 500 * len(_LONG_INTEGER.findall(text)) ** 2 for text in texts])
     return steps
+
+
+def _pattern_steps(pattern: str, texts: list[str]) -> int:
+    rate, length = steps_per_character(pattern), sum(map(len, texts))
+    if (rate - CACHED_STEPS) * length > COUNTING_STEPS and is_quick_on_ascii(pattern):
+        cached = sum(map(len, filter(str.isascii, texts)))
+        return COUNTING_STEPS + CACHED_STEPS * cached + rate * (length - cached)
+    return rate * length
 
 
 def _inside(node: JsonObject, rule: _Rule, containers: list[Any]) -> Iterator[tuple[Schema, list[Any]]]:

@@ -20,10 +20,11 @@ _NOT_LINEAR = re.compile(r"\(\?<?[=!]")
 _IGNORES_CASE = re.compile(r"\(\?[a-zA-Z]*i")
 _UNICODE_CLASS = re.compile(r"\\[pP]")
 _WIDE_CLASS = re.compile(r"\\[pP]|\[(?![ -Z_-~]*\])")
+CACHED_STEPS = 5
 _FEW_STATES = 12
 """All combinations of so few fit the engine's cache, and it then takes one step for each character."""
 
-_ATOM = re.compile(r"\\[pPux]\{\w*(?:=\w*)?\}|\\.|\[\^?(?:\\.|\[:\w+:\]|[^\]\\])*\]", re.DOTALL)
+ATOM = re.compile(r"\\[pPux]\{\w*(?:=\w*)?\}|\\u\w{4}|\\x\w\w|\\.|\[\^?(?:\\.|\[:\w+:\]|[^\]\\])*\]", re.DOTALL)
 _CHOICE_OF_ATOMS = re.compile(r"\([^()|^${}*+?](?:\|[^()|^${}*+?])*\)")
 _FIXED_START = re.compile(r"\^(?:[^()|{*+?](?:\{\d+\})?(?![{*+?]))*(?:[^()|{*+?]\{\d+,\d*\})?")
 _TOKEN = re.compile(r"\{\s*(\d*)\s*,?\s*(\d*)\s*\}|[^^$]")
@@ -57,10 +58,10 @@ class Patterns:
 
 @lru_cache(maxsize=256)
 def pattern_matcher(pattern: str) -> Callable[[str], bool] | None:
-    return _compiled(pattern, LINEAR_TIME)
+    return compiled(pattern, LINEAR_TIME)
 
 
-def _compiled(pattern: str, options: RegexOptions) -> Callable[[str], bool] | None:
+def compiled(pattern: str, options: RegexOptions) -> Callable[[str], bool] | None:
     try:
         return Draft202012Validator({"pattern": pattern}, pattern_options=options).is_valid
     except ValidationError:
@@ -69,18 +70,18 @@ def _compiled(pattern: str, options: RegexOptions) -> Callable[[str], bool] | No
 
 def _is_large(pattern: str) -> bool:
     """Whether it takes milliseconds to compile, as a counted repeat of a Unicode class does."""
-    return "{" in pattern and not _NOT_LINEAR.search(pattern) and _compiled(pattern, _SMALL) is None
+    return "{" in pattern and not _NOT_LINEAR.search(pattern) and compiled(pattern, _SMALL) is None
 
 
 @lru_cache(maxsize=1024)
 def steps_per_character(pattern: str) -> int:
     """A linear-time engine may have to advance every state at each character, and `{1000}` makes a thousand."""
-    plain = _CHOICE_OF_ATOMS.sub("x", _ATOM.sub("x", pattern).replace("(?:", "("))
+    plain = _CHOICE_OF_ATOMS.sub("x", ATOM.sub("x", pattern).replace("(?:", "("))
     states = _count_states(plain)
     # From the start of the text up to the end of the first open repeat, only one state is alive at a time.
     if start := _FIXED_START.match(plain):
         states -= _count_states(start[0]) - 1
-    return 5 if states <= _FEW_STATES else 20 * states
+    return CACHED_STEPS if states <= _FEW_STATES else 20 * states
 
 
 def _count_states(plain: str) -> int:
