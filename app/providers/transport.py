@@ -9,6 +9,8 @@ import aiohttp
 import httpx2
 from yarl import URL
 
+from app.core.connection import StrictConnector
+
 CONNECT_SECONDS = 10
 KEEP_ALIVE_SECONDS = 4
 MAX_ERROR_BYTES = 64 * 1024
@@ -21,7 +23,7 @@ _NO_STREAM = httpx2.ByteStream(b"")
 
 def open_session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
+        connector=StrictConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_SECONDS),
         max_field_size=MAX_HEADER_BYTES,
@@ -58,11 +60,10 @@ class Body:
 
     async def read_some(self) -> bytes:
         """Empty at the body's end."""
-        try:
-            return await self._content.readany()
-        except RuntimeError:
-            # After a garbled chunk, aiohttp closes the connection and leaves the body without an end or an error.
-            raise aiohttp.ClientPayloadError from None
+        # Once a connection has broken, aiohttp's public reads withhold what came before, even a reply's last event.
+        if self._content.exception() and (rest := self._content._read_nowait(-1)):
+            return rest
+        return await self._content.readany()
 
     async def read_after(self, seconds: float) -> bytes:
         """As `read_some`, but lets data pile up for `seconds` first, or until the body ends."""
@@ -76,8 +77,7 @@ class Body:
                 await self._resting
             finally:
                 timer.cancel()
-        # Once a connection has broken, aiohttp's public reads withhold what came before, even a reply's last event.
-        return content._read_nowait(-1) or await self.read_some()
+        return await self.read_some()
 
     def _wake(self) -> None:
         if self._resting and not self._resting.done():

@@ -7,7 +7,6 @@ import ssl
 import zlib
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from functools import partial
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import Any, Literal, Self
 
@@ -17,7 +16,7 @@ from aiohttp.connector import Connection
 from msgspec import Struct
 from yarl import URL
 
-from app.tools.connection import StrictHandler
+from app.core.connection import StrictConnector
 
 # Below the shortest common idle limit of servers (Gunicorn's 2 s): a write on a connection that the server is just
 # closing has an unknown outcome.
@@ -77,12 +76,8 @@ class _Progress(Struct):
 _progress: ContextVar[_Progress] = ContextVar("outbound_progress")
 
 
-class _Connector(aiohttp.TCPConnector):
+class _Connector(StrictConnector):
     """aiohttp writes nothing until `connect` returns, so that moment divides the two kinds of failure."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._factory = partial(StrictHandler, loop=self._loop)  # type: ignore[assignment]
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(*args, **kwargs)

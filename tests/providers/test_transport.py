@@ -1,8 +1,12 @@
+import asyncio
+
+import aiohttp
 import pytest
 
-from app.providers.transport import open_session
+from app.providers.transport import Body, open_session
 from tests.harness.backend import respond
 from tests.providers.wire import conversation, plain
+from tests.tools.wire import WireServer, reply
 
 
 async def test_a_reply_is_read_though_a_proxy_adds_a_long_header(backend):
@@ -18,3 +22,39 @@ async def test_a_long_history_arrives_whole_and_with_its_length(wire, count, siz
     assert [message["content"] for message in wire.sent["messages"][2:]] == texts
     assert (wire.requests[0].content_length, wire.requests[0].content_type) == (len(wire.bodies[0]), "application/json")
     assert "transfer-encoding" not in wire.requests[0].headers
+
+
+async def test_a_garbled_chunk_ends_a_read_that_is_waiting():
+    is_reading = asyncio.Event()
+
+    async def garble(reader, writer):
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        await is_reading.wait()
+        writer.write(b"not a size\r\n")
+        await reader.read()
+
+    async with WireServer() as server, open_session() as session, asyncio.timeout(10):
+        server.script = [garble]
+        async with session.post(server.url) as response:
+            is_reading.set()
+            with pytest.raises(aiohttp.ClientPayloadError):
+                await Body(response).read_some()
+
+
+async def test_a_reply_that_nobody_asked_for_is_not_given_to_the_next_request():
+    first_is_done, has_spoken = asyncio.Event(), asyncio.Event()
+
+    async def twice(reader, writer):
+        writer.write(reply(body=b"Ada's"))
+        await first_is_done.wait()
+        writer.write(reply(body=b"Ada's"))
+        has_spoken.set()
+        await reader.read()
+
+    async with WireServer() as server, WireServer() as other, open_session() as session:
+        server.script = [twice, reply(body=b"Bob's")]
+        await (await session.post(server.url)).read()
+        first_is_done.set()
+        await has_spoken.wait()
+        await (await session.post(other.url)).read()  # a whole exchange, so that the loop has polled its sockets
+        assert await (await session.post(server.url)).read() == b"Bob's"

@@ -1,10 +1,12 @@
 import asyncio
 import gzip
 import socket
+import ssl
 import struct
 import zlib
 
 import pytest
+import trustme
 from aiohttp.abc import AbstractResolver
 
 from app.core.caller import Caller
@@ -188,6 +190,67 @@ async def test_a_request_that_timed_out_is_not_sent_on_afterwards():
             with peer, peer.makefile("rb") as stream:
                 peer.settimeout(10)
                 assert len(await asyncio.to_thread(stream.read)) < len(body)
+
+
+@pytest.mark.parametrize(("status", "closing"), [(202, None), (204, "close")])
+async def test_a_request_that_is_accepted_before_it_is_read_arrives_whole(status, closing):
+    def open_socket(info):
+        narrow = socket.socket(*info[:3])
+        narrow.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        return narrow
+
+    has_status, received, body = asyncio.Event(), asyncio.Future(), bytes(1_000_000)
+
+    async def accept_first(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(reply(status, b"", Connection=closing))
+        await has_status.wait()
+        try:
+            received.set_result(len(await reader.readexactly(len(body))))
+        except (asyncio.IncompleteReadError, ConnectionError) as error:
+            received.set_exception(error)
+        writer.close()
+
+    async with await asyncio.start_server(accept_first, "127.0.0.1") as eager, Outbound(open_socket=open_socket) as out:
+        url = f"http://127.0.0.1:{eager.sockets[0].getsockname()[1]}/"
+        assert (await out.request("POST", url, {}, body, timeout_seconds=10, max_bytes=100)).status == status
+        has_status.set()
+        assert await received == len(body)
+
+
+@pytest.mark.parametrize("is_tls", [False, True])
+@pytest.mark.parametrize("piece_bytes", [1, 7, 1000])
+async def test_a_connection_is_reused_after_every_kind_of_reply(is_tls, piece_bytes):
+    exchanges = [
+        ("GET", reply(body=b"a\r\n\r\nb"), b"a\r\n\r\nb"),
+        ("DELETE", reply(204, b"", Content_Length=None), b""),
+        ("GET", reply(304, b"", Content_Length=9), b""),
+        ("HEAD", reply(body=b"", Content_Length=9), b""),
+        ("POST", b"HTTP/1.1 100 Continue\r\n\r\n" + reply(body=b"ok"), b"ok"),
+        ("GET", CHUNKED + b"0\r\n\r\n", b"ok"),
+        ("GET", reply(body=b"ok"), b"ok"),
+    ]
+
+    async def answer_all(reader, writer):
+        for _, answer, _ in exchanges:
+            for start in range(0, len(answer), piece_bytes):
+                await asyncio.sleep(0)
+                writer.write(answer[start : start + piece_bytes])
+            await reader.readuntil(b"\r\n\r\n")
+
+    authority, theirs, ours = (
+        trustme.CA(),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+    )
+    authority.issue_cert("127.0.0.1").configure_cert(theirs)
+    authority.configure_trust(ours)
+    async with WireServer(theirs if is_tls else None) as server, Outbound() as outbound:
+        server.script = [answer_all]
+        for method, _, body in exchanges:
+            got = await outbound.request(method, server.url, {}, None, timeout_seconds=10, max_bytes=100, tls=ours)
+            assert (got.body, got.broken) == (body, False)
+        assert len(server.seen) == 1
 
 
 PACKED = gzip.compress(b"ok")
