@@ -210,7 +210,8 @@ async def test_server_that_lingers_after_the_last_event_is_not_waited_for(wire):
 
 
 @pytest.mark.parametrize("pauses", [0, 5])
-async def test_connection_is_reused_after_a_stream(wire, pauses):
+async def test_connection_is_reused_after_a_stream(wire, monkeypatch, pauses):
+    monkeypatch.setattr(reading, "_GOODBYE_SECONDS", 10)
     peers = []
 
     async def pause(*_):
