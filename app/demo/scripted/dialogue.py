@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from app.core.jsontext import BadJson, JsonObject, loads
+from app.core.tool_search import SEARCH_TOOL
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Dialogue:
     """Those since that message."""
     earlier: list[Result] = field(default_factory=list)
     """Those of the last turn that had any."""
+    searches: list[Call] = field(default_factory=list)
+    """The searches for tools since that message. They are not among the results."""
 
 
 def read_dialogue(request: JsonObject) -> Dialogue:
@@ -46,7 +49,11 @@ def read_dialogue(request: JsonObject) -> Dialogue:
         if message["role"] == "user" and (words := _users_words(message["content"])):
             dialogue = Dialogue(dialogue.tools, words, [], dialogue.results or dialogue.earlier)
         elif message["role"] == "tool":
-            dialogue.results.append(Result(calls[message["tool_call_id"]], json_or_text(message["content"])))
+            answered = calls[message["tool_call_id"]]
+            if answered.tool == SEARCH_TOOL:
+                dialogue.searches.append(answered)
+            else:
+                dialogue.results.append(Result(answered, json_or_text(message["content"])))
         for call in message.get("tool_calls", ()):
             calls[call["id"]] = Call(call["function"]["name"], loads(call["function"]["arguments"]))
     return dialogue

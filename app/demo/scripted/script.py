@@ -3,6 +3,7 @@
 import re
 
 from app.core.jsontext import JsonObject, dumps
+from app.core.tool_search import SEARCH_TOOL
 from app.demo.scripted.dialogue import Call, Dialogue, Step, json_or_text
 from app.demo.scripted.wording import HELP, order_options, order_status, tell
 from app.demo.shop import keywords
@@ -28,9 +29,7 @@ _POINTERS = r"both|all|every\w*|them|these|those|two|it|that|this|one|orders?|pu
 
 
 def next_step(dialogue: Dialogue, forced_tool: str | None) -> Step:
-    named = forced_tool or next(
-        (word for word in re.findall(r"[\w-]+", dialogue.message) if word in dialogue.tools), ""
-    )
+    named = forced_tool or _named_tool(dialogue)
     if dialogue.results:
         return _report(dialogue) if named or not _wants_to_cancel(dialogue) else _go_on_cancelling(dialogue)
     if named:
@@ -48,6 +47,13 @@ def next_ticket_step(dialogue: Dialogue) -> Step:
     return Step(
         dumps({"category": category, **(found[0] if found else {}), "urgent": _says(dialogue, _URGENT)}).decode()
     )
+
+
+def _named_tool(dialogue: Dialogue) -> str:
+    """One that is offered, or the one in `call my_tool {...}`, which may have to be searched for."""
+    offered = [word for word in re.findall(r"[\w-]+", dialogue.message) if word in dialogue.tools]
+    called = re.findall(r"\bcall ([\w-]+) *\{", dialogue.message, re.IGNORECASE)
+    return next((name for name in called + offered if name != SEARCH_TOOL), "")
 
 
 def _says(dialogue: Dialogue, words: str) -> bool:

@@ -7,7 +7,8 @@ from uuid import uuid4
 from fastapi import FastAPI, Request, Response
 
 from app.core.jsontext import JsonObject, dumps, loads
-from app.demo.scripted.dialogue import Step, read_dialogue
+from app.core.tool_search import SEARCH_TOOL
+from app.demo.scripted.dialogue import Call, Step, read_dialogue
 from app.demo.scripted.script import next_step, next_ticket_step
 from app.demo.scripted.wording import tell
 
@@ -41,6 +42,9 @@ def _allowed_step(body: JsonObject) -> Step:
     if choice == "required" and not step.calls:
         return next_step(dialogue, "fetch_recent_orders")
     if any(choice == "none" or call.tool not in dialogue.tools for call in step.calls):
+        search = Call(SEARCH_TOOL, {"query": step.calls[0].tool})
+        if choice != "none" and SEARCH_TOOL in dialogue.tools and search not in dialogue.searches:
+            return Step(calls=[search])
         return Step(
             " ".join([*map(tell, dialogue.results), f"I need {step.calls[0].tool} for that, and may not use it."])
         )
