@@ -6,7 +6,7 @@ import pytest
 from app.providers.transport import Body, open_session
 from tests.harness.backend import respond
 from tests.providers.wire import conversation, plain
-from tests.tools.wire import WireServer, reply
+from tests.tools.wire import Twice, WireServer, reply
 
 
 async def test_a_reply_is_read_though_a_proxy_adds_a_long_header(backend):
@@ -42,19 +42,10 @@ async def test_a_garbled_chunk_ends_a_read_that_is_waiting():
 
 
 async def test_a_reply_that_nobody_asked_for_is_not_given_to_the_next_request():
-    first_is_done, has_spoken = asyncio.Event(), asyncio.Event()
-
-    async def twice(reader, writer):
-        writer.write(reply(body=b"Ada's"))
-        await first_is_done.wait()
-        writer.write(reply(body=b"Ada's"))
-        has_spoken.set()
-        await reader.read()
-
+    twice = Twice(reply(body=b"Ada's"))
     async with WireServer() as server, WireServer() as other, open_session() as session:
         server.script = [twice, reply(body=b"Bob's")]
         await (await session.post(server.url)).read()
-        first_is_done.set()
-        await has_spoken.wait()
+        twice.repeat()
         await (await session.post(other.url)).read()  # a whole exchange, so that the loop has polled its sockets
         assert await (await session.post(server.url)).read() == b"Bob's"

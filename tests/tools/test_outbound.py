@@ -15,7 +15,7 @@ from app.core.definitions.base import parse
 from app.core.errors import Invalid
 from app.tools.outbound import MaybeSent, NeverSent, Outbound
 from tests.harness.backend import respond
-from tests.tools.wire import Calls, WireServer, reply, tool
+from tests.tools.wire import Calls, Twice, WireServer, reply, tool
 
 
 class FakeResolver(AbstractResolver):
@@ -155,19 +155,10 @@ async def test_a_body_that_goes_wrong_half_way_is_broken_at_once(server, start):
 
 
 async def test_a_reply_that_nobody_asked_for_is_not_given_to_the_next_call(calls, server):
-    first_is_done, has_spoken = asyncio.Event(), asyncio.Event()
-
-    async def twice(reader, writer):
-        writer.write(reply(body=b"Ada's"))
-        await first_is_done.wait()
-        writer.write(reply(body=b"Ada's"))
-        has_spoken.set()
-        await reader.read()
-
+    twice = Twice(reply(body=b"Ada's"))
     server.script = [twice, reply(body=b"Bob's")]
     await calls(tool())
-    first_is_done.set()
-    await has_spoken.wait()
+    twice.repeat()
     async with WireServer() as other:  # a whole exchange, so that the loop has polled its sockets
         await calls(tool(), name="crm", base_url=other.url)
     assert (await calls(tool(), caller=Caller("key:shop", "bob"))).content == "Bob's"

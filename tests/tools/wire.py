@@ -58,6 +58,21 @@ async def reset(reader, writer):
     writer.transport.abort()
 
 
+class Twice:
+    """Answers, and on `repeat` answers again unasked."""
+
+    def __init__(self, answer):
+        self._answer = answer
+
+    async def __call__(self, reader, writer):
+        self._writer = writer
+        writer.write(self._answer)
+        await reader.read()
+
+    def repeat(self):
+        self._writer.write(self._answer)
+
+
 @dataclass
 class Seen:
     line: str

@@ -14,7 +14,7 @@ from app.tools.schema.patterns import ATOM, LINEAR_TIME, compiled
 COUNTING_STEPS = 10_000_000
 """What it may cost to find out."""
 
-_MAX_VISITS, _MAX_ATOMS = 15_000, 64
+_MAX_CHARACTERS, _MAX_ATOMS, _MAX_VISITS = 1000, 64, 15_000
 _CHARACTER = re.compile(rf"(?P<syntax>\(\?:|\{{\d+,?\d*\}}|[()|^$*+?])|{ATOM.pattern}|.", re.DOTALL)
 _UNMODELLED = re.compile(r"\\[bBAzZ<>]|\[.*\[")
 _MATCH, _FORK, _AT_START, _AT_END = -1, -2, -3, -4
@@ -32,7 +32,7 @@ def is_quick_on_ascii(pattern: str) -> bool:
         return token["syntax"] or f"\\u{atoms.setdefault(token[0], len(atoms)):04x}"
 
     # The engine matches backwards from an anchored end, and then meets other combinations.
-    if "$" in pattern and not pattern.startswith("^"):
+    if ("$" in pattern and not pattern.startswith("^")) or len(pattern) > _MAX_CHARACTERS:
         return False
     try:
         automaton = _Automaton(_parser.parse(_CHARACTER.sub(numbered, pattern)))
