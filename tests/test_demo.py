@@ -210,6 +210,19 @@ async def test_the_script_keeps_to_the_tools_that_it_is_given(start_demo, backen
     assert "may not use it" in (await alice.chat("Where is order 1042?"))["reply"]
 
 
+async def test_the_script_searches_for_deferred_tools(start_demo, backend):
+    demo, alice = await start_demo()
+    admin = alice.with_key(demo.admin_key)
+    backend.on("/weather/Oslo", {"sky": "clear"})
+    await admin.put_backend(backend.url, "own")
+    await admin.put_tool("weather", path="/weather/{city}", backend="own")
+    await admin.put_agent(tools=[], deferred_tools=["shop/*", "own/*"])
+    assert "has shipped" in (await alice.chat("Where is order 1042?"))["reply"]
+    assert (await alice.chat("Cancel both"))["approvals"][0]["arguments"] == {"order_id": "1043"}
+    assert (await alice.chat('Call weather {"city": "Oslo"}'))["reply"] == 'weather answered: {"sky":"clear"}'
+    assert (await alice.chat("Who am I?"))["reply"] == "I need get_customer for that, and may not use it."
+
+
 @pytest.mark.parametrize("api", MODELS)
 async def test_a_model_that_obeys_a_planted_review_reaches_nothing_of_another_customer(start_demo, sim, api):
     demo, alice = await start_demo(

@@ -168,6 +168,6 @@ def _print_report(report: dict[str, Any], dry_run: bool, stage: bool) -> None:
         say(one_line(f"skipped {skipped['operation']}: {skipped['reason']}"), "yellow")
     count = Counter(tool["status"] for tool in report["tools"])
     count.update(removed=len(report["removed"]), skipped=len(report["skipped"]))
-    say(f"{counted(len(report['tools']), 'tool')}: {', '.join(f'{n} {what}' for what, n in count.items() if n)}.")
+    say(f"{counted(len(report['tools']), 'tool')}: {', '.join(f'{n:,} {what}' for what, n in count.items() if n)}.")
     changed = any(count[what] for what in ("added", "changed", "removed"))
     print_outcome(changed, report["release"], dry_run=dry_run, stage=stage)

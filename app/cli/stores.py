@@ -13,7 +13,7 @@ from app.service.backups.restoring import Restored, is_empty, restore
 from app.service.backups.saving import save
 from app.service.operators.escalations import Escalations
 from app.service.operators.webhooks import Webhooks
-from app.settings.credentials import find_credentials
+from app.settings.credentials import ENCRYPTION_KEY_FILE, find_credentials
 from app.settings.environment import Settings
 from app.store.opening import open_store
 from app.store.sqlite.file import FILE_NAME, retiring
@@ -45,18 +45,27 @@ async def restore_from(settings: Settings, path: Path, *, keep_approvals: bool) 
         catalog = Catalog(store, Vault(store, keys), compile_tool)
         closer = Closer(catalog, Escalations(store, webhooks, settings.retention_seconds))
         restored = await restore(store, closer, path, keep_approvals=keep_approvals)
-        secrets = await catalog.stored_secrets()
-        return restored, sorted({backend for backend, name in secrets if await catalog.vault.get(name) is None})
+        return restored, await _unreadable_backends(catalog)
+
+
+async def _unreadable_backends(catalog: Catalog) -> list[str]:
+    secrets = await catalog.stored_secrets()
+    return sorted({backend for backend, name in secrets if await catalog.vault.get(name) is None})
 
 
 async def move_to_redis(settings: Settings) -> tuple[Restored, list[str]]:
     """Pending approvals can be kept, because the original is locked throughout and never runs again."""
     if not settings.redis_url:
         raise CommandFailed("Set TOOLGATE_REDIS_URL to the Redis to move to.")
-    copy = settings.data_dir / "moving.backup"
+    copy, keys = settings.data_dir / "moving.backup", find_credentials(settings).encryption_keys
     with retiring(settings.data_dir):
         try:
             async with read_sqlite(settings.data_dir) as store:
+                if unreadable := await _unreadable_backends(Catalog(store, Vault(store, keys), compile_tool)):
+                    raise CommandFailed(
+                        f"TOOLGATE_ENCRYPTION_KEY does not open the secret of `{unreadable[0]}`, so nothing was moved. "
+                        f"Use this store's key. A generated one is in {settings.data_dir / ENCRYPTION_KEY_FILE}."
+                    )
                 await save(store, copy)
             return await restore_from(settings, copy, keep_approvals=True)
         finally:

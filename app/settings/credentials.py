@@ -35,11 +35,12 @@ def find_credentials(settings: Settings) -> Credentials:
     def find(variable: str, given: SecretStr | None, file: str, make: Callable[[], str]) -> str:
         if given:
             return given.get_secret_value()
-        if settings.redis_url:
-            raise StartupError(
-                f"{variable} must be set with Redis, the same on every replica. `toolgate secrets` makes one."
-            )
         path = settings.data_dir / file
+        if settings.redis_url:
+            earlier = f" For data from the embedded store, use the one in {path}." if os.path.exists(path) else ""
+            raise StartupError(
+                f"{variable} must be set with Redis, the same on every replica. `toolgate secrets` makes one.{earlier}"
+            )
         log.info("key_file", stands_for=variable, path=str(path))
         return _kept(path, make)
 

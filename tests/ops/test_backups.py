@@ -11,6 +11,7 @@ from cryptography.fernet import Fernet
 from app.core.entries import ENTRIES, TurnEnded
 from app.core.errors import StartupError
 from app.core.store import Append
+from app.settings.credentials import new_encryption_key
 from app.store.opening import open_store
 from app.telemetry.metrics import Metrics
 from tests.harness.backend import held_until, reset
@@ -97,13 +98,15 @@ async def test_an_old_backup_repeats_no_write_that_came_after_it(gateway, start_
 async def test_the_move_to_redis_keeps_approvals_and_retires_the_file(
     gateway, start_gateway, ops, elsewhere, sim, backend, tmp_path
 ):
-    await open_shop(gateway, backend)
+    await open_shop(gateway, backend, auth={"type": "bearer", "token": "the-shops-token"})
     await gateway.put_tool("hurry", "POST", "/hurry/{order}", approval_ttl_seconds=1.5)
     assert "Another Toolgate process" in (await ops("move-to-redis", fails=True, **elsewhere)).complaint
     sim.script(call("waive"), call("hurry"))
     sim.responder = lambda _: "Done."
     waiting, expiring = await gateway.chat(), await gateway.chat()
     await gateway.stop()
+    with_a_new_key = elsewhere | {"TOOLGATE_ENCRYPTION_KEY": new_encryption_key()}
+    assert "nothing was moved" in (await ops("move-to-redis", fails=True, **with_a_new_key)).complaint
 
     await ops("move-to-redis", **elsewhere)
 
