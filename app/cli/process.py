@@ -42,7 +42,7 @@ async def _run(running: AbstractAsyncContextManager[T], on_ready: Callable[[T], 
     gc.disable()
     async with running as value:
         gc.freeze()
-        gc.set_threshold(50_000, 1, 20)  # a larger middle generation takes over 100 ms to collect
+        gc.set_threshold(15_000, 1, 70)  # larger young generations take long enough to collect that a queue builds
         gc.enable()
         on_ready(value)
         await stop.wait()
