@@ -20,7 +20,7 @@ from tests.simulator import Simulator
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not os.environ.get("TOOLGATE_TEST_SLOW"):
-        pytest.skip("takes minutes; set TOOLGATE_TEST_SLOW=1")
+        pytest.skip("waits out a real timeout or runs at full size; set TOOLGATE_TEST_SLOW=1")
 
 
 @pytest.fixture(scope="session")

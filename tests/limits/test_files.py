@@ -33,6 +33,7 @@ def padded(path, value, size):
     return path
 
 
+@pytest.mark.slow
 async def test_a_config_bundle_or_eval_file_may_have_32_mib(start_gateway, sim, toolgate, tmp_path):
     config = padded(tmp_path / "config.json", {"backends": {"shop": SERVICE}}, 32 * MIB)
     gateway = await start_gateway(process=True, TOOLGATE_CONFIG=config)
@@ -48,6 +49,7 @@ async def test_a_config_bundle_or_eval_file_may_have_32_mib(start_gateway, sim, 
 
 
 @pytest.mark.parametrize("size", [32 * MIB + 1, 64 * 2**30])
+@pytest.mark.slow
 async def test_a_larger_file_stops_the_command(gateway, toolgate, tmp_path, size):
     (tmp_path / "large.json").touch()
     os.truncate(tmp_path / "large.json", size)  # Sparse, so it takes no room.
@@ -57,6 +59,7 @@ async def test_a_larger_file_stops_the_command(gateway, toolgate, tmp_path, size
         assert await toolgate(*command, "large.json") == (1, "toolgate: large.json: The file is larger than 32 MB.\n")
 
 
+@pytest.mark.slow
 async def test_a_file_counts_as_utf_8_against_the_size_of_a_bundle(capped, toolgate, tmp_path):
     async def apply(count):
         agents = {f"a{n}": {"system": "Ж" * 200_000} for n in range(count)}

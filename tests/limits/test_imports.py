@@ -52,6 +52,7 @@ def composition(parts):
     return document({"/orders": {"post": operation("orders", body=body)}})
 
 
+@pytest.mark.slow
 async def test_a_document_is_read_at_each_limit_and_refused_past_it(capped):
     for limit, far, write, cause in (
         (128, 100_000, json_levels, "nest"),
@@ -77,6 +78,7 @@ async def test_20_000_operations_become_tools_that_can_be_searched_and_linted(ca
     assert len(expect(await capped.get("/agents/default/lint"), 200)["tokens"]["deferred"]) == 20_000
 
 
+@pytest.mark.slow
 async def test_an_import_holds_10_mib_of_tools(capped):
     def written(count, characters, one_more=0):
         def get(number):
@@ -95,6 +97,7 @@ async def test_an_import_holds_10_mib_of_tools(capped):
     assert len(expect(await capped.post(IMPORT, written(1280, characters)), 200)["tools"]) == 1280
 
 
+@pytest.mark.slow
 async def test_a_schema_of_32_000_bytes_is_kept_and_a_larger_one_loses_words_and_then_depth(capped):
     async def imported(body, **schemas):
         written = document({"/a": {"post": operation("a", body=body)}}, schemas)
@@ -194,6 +197,7 @@ async def test_an_imports_name_filters_and_descriptions_are_bounded(capped, back
         assert (len(kept) <= 1000, kept == summary) == (True, size == 1000)
 
 
+@pytest.mark.slow
 async def test_a_document_of_32_mib_is_imported(capped):
     written = json.dumps(PLAIN).encode()
     for size, status in ((32 * 2**20, 200), (32 * 2**20 + 1, 413), (96 * 2**20, 413)):

@@ -54,6 +54,7 @@ async def refused_as_too_large(gateway, sim, step, words):
     await sim.wait_for_idle()
 
 
+@pytest.mark.slow
 async def test_a_plain_reply_and_one_event_may_have_16_mib(capped, sim):
     sim.script(whole(16 * MIB), Raw(event("H") + event("i", 16 * MIB) + event("") * 500 + END, content_type=SSE))
     assert [(await capped.chat(stream=stream))["reply"] for stream in (False, True)] == ["Hi", "Hi"]
@@ -67,6 +68,7 @@ async def test_a_plain_reply_and_one_event_may_have_16_mib(capped, sim):
         await refused_as_too_large(capped, sim, step, "over 16 MiB")
 
 
+@pytest.mark.slow
 async def test_a_stream_may_have_128_mib(capped, sim):
     sim.script(stream_of(128 * MIB))
     assert (await capped.chat(stream=True))["reply"] == "Hi"
@@ -74,6 +76,7 @@ async def test_a_stream_may_have_128_mib(capped, sim):
         await refused_as_too_large(capped, sim, step, "over 128 MiB")
 
 
+@pytest.mark.slow
 async def test_a_stream_may_add_up_to_no_more_than_a_plain_reply(capped, sim):
     for step in (
         endless(b"", event("x" * 60_000, 64 * KIB), content_type=SSE),
@@ -82,6 +85,7 @@ async def test_a_stream_may_add_up_to_no_more_than_a_plain_reply(capped, sim):
         await refused_as_too_large(capped, sim, step, "over 16 MiB")
 
 
+@pytest.mark.slow
 async def test_an_errors_body_is_read_up_to_64_kib(capped, sim):
     error = {"message": "No such model."}
     sim.script(

@@ -23,6 +23,7 @@ def head(length, user="ann"):
     return f"POST /chat HTTP/1.1\r\n{fields}\r\n\r\n".encode()
 
 
+@pytest.mark.slow
 async def test_256_mib_of_bodies_may_be_on_their_way(capped, connect):
     async def upload(size):
         thread = {"id": "t", "messages": [{"id": "m", "role": "user", "parts": [{"type": "text", "text": "Hi"}]}]}
@@ -86,6 +87,7 @@ async def test_6000_turns_may_run_at_once(start_capped, connect, sim, tmp_path):
     assert not [line for line in gateway.logs if line["event"] == "lease_lost" or "exception" in line]
 
 
+@pytest.mark.slow
 async def test_a_replica_takes_no_more_turns_than_it_has_files_for(start_capped, connect, sim, monkeypatch):
     limit_files = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (64, 300))
     monkeypatch.setattr(

@@ -18,6 +18,7 @@ from tests.limits.test_backends import ORDERS, run
 from tests.tools.mcp_servers import Scripted
 
 
+@pytest.mark.slow
 async def test_references_may_name_512_000_bytes(capped):
     def schema(size, copies=3):
         """Its definitions lie inside each other, and the outermost alone holds the rest."""
@@ -47,6 +48,7 @@ async def test_a_condition_over_too_many_values_asks_for_approval(capped):
     assert [await approval(values) for values in (998, 999, 19_000)] == ["none", "user", "user"]
 
 
+@pytest.mark.slow
 async def test_a_gzipped_reply_may_have_32_members(capped, backend):
     await capped.put_tool("look")
 
@@ -60,6 +62,7 @@ async def test_a_gzipped_reply_may_have_32_members(capped, backend):
     assert ["a" * 32 in await read(members) for members in (33, 100_000)] == [False, False]
 
 
+@pytest.mark.slow
 async def test_an_mcp_reply_is_read_to_128_levels(capped, backend):
     server = Scripted(backend)
     await capped.put_backend(server.url, "depot", kind="mcp")
@@ -79,6 +82,7 @@ async def test_an_mcp_reply_is_read_to_128_levels(capped, backend):
     assert [await is_whole(levels) for levels in (128, 129, 100_000)] == [True, False, False]
 
 
+@pytest.mark.slow
 async def test_an_operation_whose_arguments_alone_pass_200_000_bytes_is_skipped(capped):
     def of_size(size):
         body = record("a", a={"const": ""})
