@@ -107,14 +107,16 @@ class Turn:
             and state.finished.outcome.error in (None, "outcome_unknown")
         ]
 
-    @property
-    def files_digest(self) -> str:
-        return self._forgotten_files or digest(*(file.data for file in self.started.attachments))
+    def came_with(self, contents: list[str]) -> bool:
+        """Whether its message had just these files."""
+        if self._forgotten_files:
+            return self._forgotten_files == digest(contents)
+        return [file.data for file in self.started.attachments] == contents
 
     def forget_files(self) -> None:
         """Frees their content once the model no longer sees it. The store keeps it."""
-        if files := self.started.attachments:
-            self._forgotten_files = self.files_digest
+        if (files := self.started.attachments) and not self._forgotten_files:
+            self._forgotten_files = digest([file.data for file in files])
             named = tuple(replace(file, data="") for file in files)
             self.started = self.entries[0] = replace(self.started, attachments=named)
 

@@ -10,7 +10,6 @@ from app.agent.state import Conversation
 from app.agent.turn import Turn
 from app.core.entries import ModelAsked
 from app.core.errors import Invalid
-from app.core.ids import digest
 from app.core.requests import ChatRequest, NamedDecision
 from app.protocols.reading import Said
 
@@ -133,8 +132,7 @@ def _wants_another_answer(submission: Submission, turn: Turn) -> bool:
 
 
 def _says(turn: Turn, request: ChatRequest) -> bool:
-    files = (file.data for file in request.attachments)
-    return turn.started.message == request.message and turn.files_digest == digest(*files)
+    return turn.started.message == request.message and turn.came_with([file.data for file in request.attachments])
 
 
 def _open_decisions(turn: Turn, decisions: Sequence[NamedDecision], now: float) -> list[NamedDecision]:
