@@ -7,6 +7,8 @@ from contextlib import suppress
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
+UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
+
 _KEEP_ALIVE_SECONDS = 3
 _STALLED_SECONDS = 60
 
@@ -20,7 +22,7 @@ class EventStream(Response):
         self._pieces = pieces
         self.status_code = 200
         self.background = None
-        self.init_headers({"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no", **(headers or {})})
+        self.init_headers(UNBUFFERED | (headers or {}))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         clock = asyncio.get_running_loop().time

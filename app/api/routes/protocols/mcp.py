@@ -18,6 +18,7 @@ from app.api.document import Responses, takes
 from app.api.problems import problem_of, with_members
 from app.api.routes.protocols.chats import Agent
 from app.api.routes.protocols.retries import Retries
+from app.api.sse import UNBUFFERED
 from app.core.calls import Tool
 from app.core.definitions.agent import DEFAULT_AGENT
 from app.core.errors import Conflict, GatewayError, StoreUnavailable, Unavailable, UnknownAgent
@@ -33,7 +34,6 @@ from app.service.chat.opening import Context
 _PAGE = 100
 _QUIET_SECONDS = 3
 _INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603
-_UNBUFFERED = {"Cache-Control": "no-cache, no-transform", "X-Accel-Buffering": "no"}
 
 router = APIRouter()
 
@@ -99,7 +99,7 @@ async def _answer(request: Request, agent: str) -> Response:
     answering = asyncio.ensure_future(_exchange(request.scope, dumps(message), toolbox))
     await asyncio.wait([answering], timeout=_QUIET_SECONDS)
     if not answering.done():
-        return StreamingResponse(_kept_alive(answering), headers=_UNBUFFERED, media_type="application/json")
+        return StreamingResponse(_kept_alive(answering), headers=UNBUFFERED, media_type="application/json")
     status, content = answering.result()
     return Response(content, status, media_type="application/json" if content else None)
 
